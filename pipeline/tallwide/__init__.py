@@ -1,0 +1,35 @@
+"""Model tables too large for memory, and learn whether more rows or more predictors would help."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tallwide.errors import InputError, TallwideError
+
+if TYPE_CHECKING:
+    from tallwide.api.model import Model, load
+    from tallwide.api.tables import inspect
+    from tallwide.api.training import train
+    from tallwide.results import Result
+
+__all__ = ["InputError", "Model", "Result", "TallwideError", "inspect", "load", "train"]
+
+# Imported on first use, so that `tallwide --help` and each worker pay only for what they need.
+_HOMES = {
+    "Model": "api.model",
+    "load": "api.model",
+    "inspect": "api.tables",
+    "train": "api.training",
+    "Result": "results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"tallwide.{_HOMES[name]}"), name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version("tallwide")
+    raise AttributeError(f"module 'tallwide' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,93 @@
+"""What all jobs share: their settings, their data, their cluster and their output."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tallwide import progress
+from tallwide.cluster.session import session
+from tallwide.errors import InputError, TallwideError, WorkerLost
+from tallwide.output import Folder, check_destination, writing
+from tallwide.settings.schema import Settings
+from tallwide.settings.sources import job_settings
+
+if TYPE_CHECKING:
+    from tallwide.data.schema import Kind
+    from tallwide.data.source import Source
+    from tallwide.team import Team
+
+T = TypeVar("T")
+Config = str | os.PathLike[str] | None
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    frame: Any = None
+    """The data, unless it is at `settings.data.path`."""
+
+    @classmethod
+    def of(cls, data: Any, config: Config, overrides: Mapping[str, Any]) -> "Job":
+        is_path = isinstance(data, str | os.PathLike)
+        settings = job_settings(config, **({"data.path": data} if is_path else {}), **overrides)
+        if data is None and settings.data.path is None:
+            raise InputError("Name the data: a Parquet file, folder, glob or URL (data.path).")
+        return cls(settings, None if is_path else data)
+
+    @property
+    def out(self) -> Folder | None:
+        return Folder.at(self.settings.out, self.settings.storage) if self.settings.out else None
+
+    def open(
+        self,
+        team: "Team | None" = None,
+        expected: Mapping[str, "Kind"] | None = None,
+        columns: list[str] | None = None,
+    ) -> "Source":
+        if self.frame is None:
+            from tallwide.data.parquet import open_parquet
+
+            return open_parquet(str(self.settings.data.path), self.settings, expected)
+        from tallwide.data.frames import open_frame
+
+        return open_frame(self.frame, self.settings, team, columns)
+
+    @contextmanager
+    def output(self, *inputs: Folder) -> Iterator[Folder | None]:
+        """The folder to fill, if the job has one. It becomes `out` when the block ends well."""
+        out = self.out
+        if out is None:
+            yield None
+            return
+        if self.frame is None:
+            inputs += (Folder.at(str(self.settings.data.path), self.settings.storage),)
+        check_destination(out, self.settings.overwrite, inputs)
+        with writing(out, self.settings.overwrite) as folder:
+            yield folder
+
+    def run(
+        self,
+        work: Callable[["Source", "Team"], T],
+        check: Callable[["Source"], object],
+        expected: Mapping[str, "Kind"] | None = None,
+        columns: list[str] | None = None,
+    ) -> T:
+        """Files are opened and checked while the cluster starts. Work that loses a worker is tried again."""
+        with progress.shown(in_logs=False), session(self.settings.cluster) as muster:
+            if self.frame is None:
+                check(source := self.open(expected=expected))
+            for _ in range(_ATTEMPTS):
+                try:
+                    team = muster()
+                    if self.frame is not None:
+                        check(source := self.open(team, columns=columns))
+                    return work(source, team)
+                except WorkerLost as error:
+                    progress.say(str(error))
+        raise TallwideError(
+            f"Gave up after losing a worker {_ATTEMPTS} times. If they ran out of memory, raise "
+            "cluster.memory_limit (--memory-limit) or lower train.block_rows."
+        )

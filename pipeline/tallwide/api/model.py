@@ -1,0 +1,150 @@
+"""`load`, and a model's `predict` and `evaluate`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from tallwide.api.job import Config, Job
+from tallwide.data.frames import is_dask
+from tallwide.data.source import Source
+from tallwide.errors import InputError
+from tallwide.model import scoring
+from tallwide.model.ensemble import Ensemble
+from tallwide.model.folder import load_model, save_model
+from tallwide.model.jobs import evaluate_source, predict_source
+from tallwide.output import Folder, writing
+from tallwide.results import Result
+from tallwide.settings.schema import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tallwide.team import Team
+
+_MOST_COLLECTED_ROWS = 2_000_000
+
+
+def load(path: str | os.PathLike[str], *, storage: Mapping[str, Any] | None = None) -> "Model":
+    """Open a model folder, on disk or at a URL. `storage` holds fsspec options."""
+    folder = Folder.at(path, storage or {})
+    ensemble, manifest = load_model(folder)
+    return Model(ensemble, manifest["settings"], manifest["files"], folder)
+
+
+class Model:
+    def __init__(
+        self, ensemble: Ensemble, settings: dict[str, Any], files: list[dict[str, Any]], folder: Folder | None
+    ) -> None:
+        self._ensemble = ensemble
+        self._folders = [folder] if folder else []
+        self.settings = settings
+        self.files = files
+        self.target = ensemble.target.name
+        self.task = ensemble.target.task
+        self.classes = ensemble.target.classes.to_pylist()
+        self.predictors = ensemble.predictors
+
+    def __repr__(self) -> str:
+        return f"<tallwide.Model: {self.task} of {self.target!r} from {len(self.predictors)} predictors>"
+
+    def predict(
+        self, data: Any = None, *, keep: Sequence[str] | str = (), config: Config = None, **settings: Any
+    ) -> Any:
+        """One row of predictions for each row of `data`, in order, after the columns in `keep`.
+
+        With `out`, writes a Parquet folder and returns a `Result`. Without it, needs no cluster and returns
+        an Arrow table for an Arrow table, a lazy Dask frame for a Dask frame, and otherwise a pandas frame.
+        """
+        keep = [keep] if isinstance(keep, str) else list(keep)
+        job = Job.of(data, config, settings)
+        if job.out is None:
+            return (
+                self._predict_lazily(job, keep)
+                if is_dask(job.frame)
+                else _predict_here(self._ensemble, job, keep)
+            )
+        with job.output(*self._folders) as folder:
+            assert folder
+            work = partial(predict_source, self._ensemble, keep, folder)
+            result = Result("predict", self._run(job, work, keep, with_target=False) | {"out": str(job.out)})
+            # Parquet readers pass over a name that starts with an underscore.
+            folder.write("_result.json", result.to_json())
+        return result
+
+    def evaluate(self, data: Any = None, *, config: Config = None, **settings: Any) -> Result:
+        """Metrics, with intervals, on rows that have the target."""
+        job = Job.of(data, config, settings)
+        with job.output(*self._folders) as folder:
+            result = Result(
+                "evaluate", self._run(job, partial(evaluate_source, self._ensemble), [], with_target=True)
+            )
+            if folder:
+                result.save(folder)
+        return result
+
+    def preprocessing(self) -> "pd.DataFrame":
+        """What was learned for each predictor, by the first member."""
+        import pandas as pd
+
+        return pd.DataFrame(self._ensemble.members[0].recipe.table())
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        storage: Mapping[str, Any] | None = None,
+    ) -> None:
+        with writing(Folder.at(path, storage or {}), overwrite) as folder:
+            save_model(folder, self._ensemble, self.settings, self.files)
+
+    def _run(
+        self,
+        job: Job,
+        work: Callable[[Source, "Team | None"], dict[str, Any]],
+        keep: list[str],
+        with_target: bool,
+    ) -> dict[str, Any]:
+        expected = scoring.expected_kinds(self._ensemble, with_target)
+        columns = [*expected, *keep, *self._ensemble.target.columns, *_filtered(job.settings)]
+        check = partial(scoring.check_columns, expected, keep)
+        if job.frame is None or is_dask(job.frame):
+            return job.run(work, check, expected, columns)
+        check(source := job.open(columns=columns))
+        return work(source, None)
+
+    def _predict_lazily(self, job: Job, keep: list[str]) -> Any:
+        from dask import delayed
+
+        def predict(
+            frame: "pd.DataFrame", model: Ensemble, settings: Settings = job.settings
+        ) -> "pd.DataFrame":
+            return _predict_here(model, Job(settings, frame), keep)
+
+        empty = predict(job.frame._meta, self._ensemble)
+        return job.frame.map_partitions(predict, delayed(self._ensemble, traverse=False), meta=empty)
+
+
+def _filtered(settings: Settings) -> list[str]:
+    return [condition.column for condition in settings.data.filter]
+
+
+def _predict_here(model: Ensemble, job: Job, keep: list[str]) -> Any:
+    expected = scoring.expected_kinds(model)
+    source = job.open(expected=expected, columns=[*expected, *keep, *_filtered(job.settings)])
+    scoring.check_columns(expected, keep, source)
+    if job.frame is None and source.rows > _MOST_COLLECTED_ROWS:
+        raise InputError(f"{source.name} has {source.rows:,} rows, too many to return at once. Pass out=.")
+    kept = scoring.kept_names(model, source.schema, keep)
+    columns = list(dict.fromkeys([*model.predictors, *kept]))
+    tables = list(source.tables(columns)) or [source.partitions(columns)[0].empty()]
+    table = pa.concat_tables(scoring.predict_table(model, each, kept) for each in tables)
+    if isinstance(job.frame, pa.Table):
+        return table
+    frame = table.to_pandas()
+    if hasattr(job.frame, "iloc") and not source.filters:
+        frame.index = job.frame.index
+    return frame

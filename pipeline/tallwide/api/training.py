@@ -1,0 +1,62 @@
+"""`train`."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from tallwide.api.job import Config, Job
+from tallwide.results import Result
+
+if TYPE_CHECKING:
+    from tallwide.api.model import Model
+    from tallwide.data.source import Source
+    from tallwide.team import Team
+    from tallwide.training.train import Trained
+
+
+class TrainResult(Result):
+    """The result of `train`, with the trained `model`."""
+
+    model: "Model"
+
+
+def train(
+    data: Any = None, target: str | None = None, *, config: Config = None, **settings: Any
+) -> TrainResult:
+    """Train a model, test it, and save it if `out` is given.
+
+    `data` is a Parquet file, folder, glob or URL, a pandas or Dask data frame, or an Arrow table.
+    `config` is a job file. A setting is a flag's name (`drop=["id"]`, `workers=4`) or a section with
+    a dict of its keys (`model={"rounds": 200}`).
+    """
+    started = time.perf_counter()
+    job = Job.of(data, config, {"target": target, **settings})
+
+    # The heavy imports come after the cluster's start, and so run beside it.
+    def check(source: "Source") -> None:
+        from tallwide.training.train import check_job
+
+        check_job(source, job.settings)
+
+    def work(source: "Source", team: "Team") -> tuple["Trained", "Source"]:
+        from tallwide.data.prepare import prepare
+        from tallwide.training import train as stages
+
+        stages.check_cluster(source, job.settings, team)
+        return stages.train(prepare(source, job.settings, team), job.settings), source
+
+    with job.output() as folder:
+        trained, source = job.run(work, check)
+        from tallwide.api.model import Model
+        from tallwide.model.folder import save_model
+
+        about = {
+            "data": source.name,
+            "out": job.out and str(job.out),
+            "seconds": time.perf_counter() - started,
+        }
+        result = TrainResult("train", trained.result | about)
+        result.model = Model(trained.model, job.settings.public(), source.files, job.out)
+        if folder:
+            save_model(folder, trained.model, job.settings.public(), source.files)
+            result.save(folder)
+    return result

@@ -1,0 +1,1 @@
+"""Changes made to rows on the fly, from the seed and each row's key."""

@@ -1,0 +1,69 @@
+"""The commands and their flags. Imports nothing heavy, so that help is instant."""
+
+import argparse
+from collections.abc import Sequence
+
+from tallwide.settings.flags import FLAGS
+
+_CLUSTER = ("workers", "memory_limit", "scheduler")
+_ROLES = ("target", "drop", "filter", "task", "weight", "split_column", "time_column", "group")
+_FITTING = (*_ROLES, "model", "seed", *_CLUSTER, "out")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tallwide",
+        description="Model tables too large for memory, and learn whether more rows or more predictors would help.",
+    )
+    parser.add_argument("--version", action="store_true", help="show the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    _command(
+        commands, "demo", "run on real flight data (needs the demo extra)", [], ("seed", *_CLUSTER, "out")
+    )
+    _command(commands, "inspect", "show a table's rows, files and columns", ["data"], _ROLES)
+    _command(commands, "train", "train a model, test it and save it", ["data"], _FITTING)
+    scoring = ["model_path", "data"], ("filter", *_CLUSTER, "out")
+    predict = _command(commands, "predict", "write a prediction for each row", *scoring)
+    predict.add_argument(
+        "--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output (repeats)"
+    )
+    _command(commands, "evaluate", "measure a model on rows that have the target", *scoring)
+    return parser
+
+
+def _command(
+    commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
+    name: str,
+    purpose: str,
+    inputs: list[str],
+    flags: Sequence[str],
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False
+    )
+    if "model_path" in inputs:
+        parser.add_argument("model_path", metavar="MODEL", help="a model folder")
+    if "data" in inputs:
+        parser.add_argument(
+            "data", nargs="?", metavar="DATA", help="a Parquet file, folder, quoted glob or URL"
+        )
+    for keyword in flags:
+        flag = FLAGS[keyword]
+        action = "append" if flag.repeats else "store"
+        parser.add_argument(
+            f"--{keyword.replace('_', '-')}", action=action, metavar=flag.metavar, help=flag.help
+        )
+    if "out" in flags:
+        parser.add_argument(
+            "--overwrite", action="store_true", default=None, help="replace --out, if tallwide wrote it"
+        )
+    parser.add_argument("--config", metavar="FILE", help="a TOML job file; flags override it")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="any setting, such as model.rounds=200 (repeats)",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    return parser

@@ -1,0 +1,1 @@
+"""Starting, reaching and checking Dask clusters."""

@@ -1,0 +1,13 @@
+"""A faster start for the processes that are wholly ours."""
+
+import sys
+
+
+def import_xgboost_lightly() -> None:
+    """XGBoost imports scikit-learn if it can, which takes a second and 100 MB, for wrappers we never use."""
+    if "sklearn" not in sys.modules:
+        sys.modules["sklearn"] = None  # type: ignore[assignment]
+        try:
+            import xgboost  # noqa: F401
+        finally:
+            del sys.modules["sklearn"]

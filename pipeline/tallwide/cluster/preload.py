@@ -1,0 +1,18 @@
+"""Imported once by the process that local workers fork from."""
+
+import gc
+import importlib
+
+from tallwide.cluster.imports import import_xgboost_lightly
+
+import_xgboost_lightly()
+for _name in (
+    "distributed",
+    "pandas",
+    "scipy.special",
+    "tallwide.training.train",
+    "tallwide.learners.boosted",
+    "tallwide.data.parquet",
+):
+    importlib.import_module(_name)
+gc.freeze()

@@ -1,0 +1,1 @@
+"""Files, their schema, row identity and splits."""

@@ -1,0 +1,116 @@
+"""Rows in memory, and the ways of choosing some of them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from tallwide.data.source import batch_rows
+from tallwide.hashing import KEY_SPACE
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Rows by place and by key.
+
+    A row's place is negative for a test row and otherwise between 0 and 1; ranges of it are validation
+    sets and folds, and rows of one group share it. Keys are uniform and independent of places; ranges of
+    them are nested samples and blocks.
+    """
+
+    places: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
+    keys: tuple[int, int] = (0, KEY_SPACE)
+
+    def within(self, low: float, high: float) -> "Selection":
+        ranges = ((max(start, low), min(stop, high)) for start, stop in self.places)
+        return replace(self, places=tuple((start, stop) for start, stop in ranges if start < stop))
+
+    def outside(self, low: float, high: float) -> "Selection":
+        return replace(self, places=self.within(-1, low).places + self.within(high, 1).places)
+
+    def part(self, start: float, stop: float) -> "Selection":
+        """A random share of these rows, between two fractions."""
+        low, high = self.keys
+        first, last = (high if edge >= 1 else low + int((high - low) * edge) for edge in (start, stop))
+        return replace(self, keys=(first, last))
+
+    def positions(self, keys: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Where the chosen rows are, among rows in the order of their keys."""
+        first, last = (
+            len(keys) if edge == KEY_SPACE else keys.searchsorted(np.uint64(edge)) for edge in self.keys
+        )
+        window = places[first:last]
+        chosen = np.zeros(len(window), bool)
+        for low, high in self.places:
+            chosen |= (window >= low) & (window < high)
+        return np.flatnonzero(chosen) + first
+
+
+NOT_TEST = Selection()
+TEST = Selection(((-1.0, 0.0),))
+
+
+class Rows(Protocol):
+    """Rows that one process can read."""
+
+    def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator["Batch"]: ...
+
+
+@dataclass(frozen=True)
+class Batch:
+    columns: Columns
+    keys: np.ndarray
+    places: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name]
+
+    def take(self, positions: Any, columns: Sequence[str] | None = None) -> "Batch":
+        names = self.columns if columns is None else columns
+        taken = {name: self.columns[name][positions] for name in names}
+        return Batch(taken, self.keys[positions], self.places[positions])
+
+    def with_columns(self, changed: Columns) -> "Batch":
+        return replace(self, columns=self.columns | changed)
+
+    def in_key_order(self) -> "Batch":
+        return self.take(np.argsort(self.keys))
+
+    def select(self, selection: Selection, columns: Sequence[str], most: int | None = None) -> "Batch":
+        """This batch must be in key order."""
+        return self.take(selection.positions(self.keys, self.places)[:most], columns)
+
+    def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator["Batch"]:
+        positions = selection.positions(self.keys, self.places)
+        size = batch_rows(len(columns))
+        for start in range(0, len(positions), size):
+            yield self.take(positions[start : start + size], columns)
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    return Batch(
+        {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0].columns},
+        np.concatenate([batch.keys for batch in batches]),
+        np.concatenate([batch.places for batch in batches]),
+    )
+
+
+def coalesce(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
+    waiting: list[Batch] = []
+    count = 0
+    for batch in batches:
+        waiting.append(batch)
+        count += len(batch)
+        if count >= rows:
+            joined, waiting, count = concatenate(waiting), [], 0
+            yield joined
+    if count:
+        yield concatenate(waiting)

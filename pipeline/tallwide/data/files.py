@@ -1,0 +1,158 @@
+"""Finding a table's files, and noticing when one changes."""
+
+import glob
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
+
+from tallwide import storage
+from tallwide.errors import InputError
+from tallwide.output import MARKER
+
+_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+_TABLE_FORMATS = {
+    "a Delta Lake table": re.compile(r"(^|/)_delta_log/"),
+    "an Iceberg table": re.compile(r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$"),
+    "a Hudi table": re.compile(r"(^|/)\.hoodie/"),
+}
+_READ_BUFFER = 1 << 16
+
+
+@dataclass(frozen=True)
+class File:
+    filesystem: AbstractFileSystem
+    path: str
+    size: int
+    version: str
+
+    def __str__(self) -> str:
+        return storage.display(self.filesystem, self.path)
+
+    @contextmanager
+    def parquet(self) -> Iterator[pq.ParquetFile]:
+        """The open file. Whatever goes wrong with it in the block is reported under its name."""
+        local = storage.is_local(self.filesystem)
+        try:
+            with pa.OSFile(self.path) if local else self._open_remote() as handle:
+                yield pq.ParquetFile(
+                    handle,
+                    buffer_size=_READ_BUFFER,
+                    pre_buffer=not local,
+                    coerce_int96_timestamp_unit="us",
+                    page_checksum_verification=True,
+                )
+        except MemoryError:
+            raise
+        except (OSError, pa.ArrowException) as error:
+            self.check_unchanged()
+            raise InputError(
+                storage.redact(f"{self} cannot be read as Parquet: {str(error).strip()}\n")
+                + "Convert or repair it, move it away, or select the other files with a glob."
+            ) from None
+
+    def _open_remote(self) -> Any:
+        return self.filesystem.open(self.path, "rb", cache_type="none")
+
+    def check_unchanged(self) -> None:
+        try:
+            now = _file(self.filesystem, self.path, self.filesystem.info(self.path))
+        except FileNotFoundError:
+            raise InputError(
+                f"{self} vanished during the run, or a worker cannot reach it. "
+                "Every worker must see the data at the same path."
+            ) from None
+        if (now.size, now.version) != (self.size, self.version):
+            raise InputError(f"{self} changed during the run. Run again once it is no longer being written.")
+
+
+def list_files(location: str, options: Mapping[str, Any]) -> tuple[str, list[File]]:
+    """The folder that hive keys are relative to, and the data files in natural order."""
+    filesystem, path = storage.locate(location, options)
+    shown = storage.redact(location)
+    try:
+        root, found = _expand(filesystem, path)
+        _refuse_table_formats(filesystem, root, found, shown)
+    except InputError:
+        raise
+    except Exception as error:  # Each fsspec back end has errors of its own.
+        raise InputError(storage.redact(f"Cannot list {location}: {error}")) from None
+    if path not in found:
+        ours = tuple(name.removesuffix(MARKER) for name in found if name.endswith(f"/{MARKER}"))
+        ours = tuple(folder for folder in ours if folder != f"{root}/")
+        found = {
+            name: info
+            for name, info in found.items()
+            if _is_data(name[len(root) :]) and not name.startswith(ours)
+        }
+    files = [_file(filesystem, name, found[name]) for name in sorted(found, key=_natural_order)]
+    # Hadoop and some S3 tools leave files of no bytes, which hold no rows.
+    if not (files := [file for file in files if file.size]):
+        raise InputError(f"No data files found at {shown}. Give a Parquet file, folder, glob or URL.")
+    return root, files
+
+
+def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
+    if filesystem.isfile(path):
+        return posixpath.dirname(path), {path: filesystem.info(path)}
+    if glob.has_magic(path) and not filesystem.isdir(path):
+        root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
+        matches = filesystem.glob(path, detail=True)
+    else:
+        root = path.rstrip("/")
+        matches = {root: {"type": "directory"}}
+    found: dict[str, dict[str, Any]] = {}
+    pending = dict(matches)
+    while pending:
+        name, info = pending.popitem()
+        if info.get("islink"):
+            info = filesystem.info(name) | {"type": "directory" if filesystem.isdir(name) else "file"}
+        if info["type"] == "directory":
+            pending |= {
+                inner: it for inner, it in filesystem.find(name, detail=True).items() if inner != name
+            }
+        else:
+            found[name] = info
+    return root, found
+
+
+def _refuse_table_formats(
+    filesystem: AbstractFileSystem, root: str, found: Mapping[str, Any], shown: str
+) -> None:
+    names = [name[len(root) :] for name in found]
+    # A glob or a partition's folder does not show the table's log, which lies above it.
+    above = re.sub(r"(/[^/=]+=[^/]*)+$", "", root)
+    if storage.is_local(filesystem) or not root.startswith("http"):
+        names += ["_delta_log/"] * filesystem.isdir(f"{above}/_delta_log")
+        metadata = f"{above.removesuffix('/data')}/metadata"
+        if filesystem.isdir(metadata):
+            names += filesystem.ls(metadata, detail=False)
+    for kind, pattern in _TABLE_FORMATS.items():
+        if any(pattern.search(name) for name in names):
+            raise InputError(
+                f"{shown} belongs to {kind}, whose files may hold deleted or replaced rows. "
+                "Export a snapshot to plain Parquet, or pass it from Python as a Dask DataFrame."
+            )
+
+
+def _is_data(relative: str) -> bool:
+    *folders, name = relative.strip("/").split("/")
+    hidden = any(
+        folder.startswith(".") or (folder.startswith("_") and "=" not in folder) for folder in folders
+    )
+    return not (hidden or name.startswith((".", "_")) or name.endswith((".crc", "_$folder$")))
+
+
+def _natural_order(path: str) -> tuple[list[Any], str]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))], path
+
+
+def _file(filesystem: AbstractFileSystem, path: str, info: Mapping[str, Any]) -> File:
+    version = next((str(info[field]) for field in _VERSION_FIELDS if info.get(field)), "")
+    return File(filesystem, path, info["size"], version)

@@ -1,0 +1,116 @@
+"""pandas and Dask data frames and Arrow tables as a source."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from tallwide.data.filters import row_filters
+from tallwide.data.schema import unify
+from tallwide.data.scratch import Stash
+from tallwide.data.source import Source, Span, batch_rows
+from tallwide.errors import InputError
+from tallwide.settings.schema import Settings
+
+if TYPE_CHECKING:
+    from tallwide.team import Team
+
+_Description = tuple[pa.Schema, frozenset[str], int]
+
+
+@dataclass(frozen=True)
+class FrameContainer:
+    keys: Mapping[str, pa.Scalar] = field(default_factory=dict)
+
+    def read(self, groups: Sequence[Span], columns: list[str], payloads: Any) -> Iterator[pa.Table]:
+        size = batch_rows(len(columns))
+        for span in groups:
+            piece = payloads[span.group]
+            if isinstance(piece, Stash):
+                piece = pa.ipc.open_stream(pa.py_buffer(piece["table"])).read_all()
+            for start in range(span.start, span.stop, size):
+                yield piece.slice(start, min(size, span.stop - start))
+
+
+def is_dask(frame: Any) -> bool:
+    return hasattr(frame, "to_delayed")
+
+
+def to_arrow(frame: Any, columns: Sequence[str] | None = None, dropped: Sequence[str] = ()) -> pa.Table:
+    """Columns that are not wanted are not converted, so they cannot fail."""
+    if isinstance(frame, pa.Table):
+        return frame
+    if not hasattr(frame, "iloc"):
+        if hasattr(frame, "__arrow_c_stream__"):
+            return pa.table(frame)
+        raise InputError(f"Expected a path, a data frame or an Arrow table, not {type(frame).__name__}.")
+    wanted = None if columns is None else set(columns)
+    names, arrays = [], []
+    for label, values in frame.items():
+        name = str(label)
+        if wanted is not None and name not in wanted and not any(it.startswith(f"{name}.") for it in wanted):
+            continue
+        try:
+            arrays.append(pa.nulls(len(frame)) if name in dropped else pa.array(values, from_pandas=True))
+        except (pa.ArrowException, OverflowError) as error:
+            raise InputError(f"Column {name!r} mixes types ({error}). Convert it, or drop it.") from None
+        names.append(name)
+    return pa.table(arrays, names) if names else pa.table({"": pa.nulls(len(frame))})
+
+
+def open_frame(
+    frame: Any, settings: Settings, team: "Team | None", columns: Sequence[str] | None = None
+) -> Source:
+    """With a team, the frame's pieces move to the workers' scratch disks."""
+    dropped = settings.data.drop
+    pieces: list[Any]
+    if team is None:
+        pieces = [to_arrow(frame, columns, dropped)]
+        described = [_describe(pieces[0])]
+    else:
+        if is_dask(frame):
+            from dask import delayed
+
+            stashed = team.client.compute(
+                [delayed(_stash)(it, columns, dropped) for it in frame.to_delayed()]
+            )
+        else:
+            table = to_arrow(frame, columns, dropped)
+            size = 2 * batch_rows(table.num_columns)
+            stashed = []
+            for start in range(0, max(len(table), 1), size):
+                # A slice would be pickled with the whole table behind it.
+                (sent,) = team.client.scatter([_serialise(table.slice(start, size))], hash=False)
+                stashed.append(team.submit(_stash_serialised, sent))
+        pieces = [team.submit(itemgetter(0), future) for future in stashed]
+        described = team.results([team.submit(itemgetter(1), future) for future in stashed])
+    schema = unify((f"part {index} of the frame", *it[:2]) for index, it in enumerate(described))
+    container = FrameContainer()
+    spans = [Span(container, index, 0, it[2]) for index, it in enumerate(described) if it[2]]
+    filters = row_filters(settings.data.filter, schema)
+    return Source("the data frame", schema, spans, filters, payloads=dict(enumerate(pieces)))
+
+
+def _describe(table: pa.Table) -> _Description:
+    hollow = (
+        name for name, it in zip(table.column_names, table.columns, strict=True) if it.null_count == len(it)
+    )
+    return table.schema, frozenset(hollow), len(table)
+
+
+def _serialise(table: pa.Table) -> np.ndarray:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return np.frombuffer(sink.getvalue(), np.uint8)
+
+
+def _stash_serialised(stream: np.ndarray) -> tuple[Stash, _Description]:
+    return Stash({"table": stream}), _describe(pa.ipc.open_stream(pa.py_buffer(stream)).read_all())
+
+
+def _stash(piece: Any, columns: Sequence[str] | None, dropped: Sequence[str]) -> tuple[Stash, _Description]:
+    return _stash_serialised(_serialise(to_arrow(piece, columns, dropped)))

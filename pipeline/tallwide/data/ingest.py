@@ -1,0 +1,142 @@
+"""The one pass over the source: each partition goes to its worker's scratch disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallwide.data.batch import Columns
+from tallwide.data.identity import content_hashes
+from tallwide.data.schema import Kind, kind_of
+from tallwide.data.scratch import Stash
+from tallwide.data.source import Partition
+from tallwide.data.values import is_null, to_values
+from tallwide.errors import InputError
+from tallwide.settings.schema import Settings
+from tallwide.summaries import merge
+
+MAX_CLASSES = 500
+_TRANSPOSE_CELLS = 32_768
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """A column's values as the user wrote them, or `None` when there are more than `MAX_CLASSES`."""
+
+    values: pa.Array | None
+
+    @classmethod
+    def of(cls, column: pa.ChunkedArray) -> "Distinct":
+        values = pc.unique(column).drop_null()
+        return cls(values if len(values) <= MAX_CLASSES else None)
+
+    def merged(self, other: "Distinct") -> "Distinct":
+        if self.values is None or other.values is None:
+            return Distinct(None)
+        return Distinct.of(pa.chunked_array([self.values, other.values]))
+
+
+@dataclass
+class Intake:
+    rows: int = 0
+    skipped: int = 0
+    scratch_bytes: int = 0
+    distinct: dict[str, Distinct] = field(default_factory=dict)
+
+
+class Stored:
+    """One partition, as chunks whose rows are in the order of their content hashes.
+
+    A chunk keeps the columns of each type in one row-major matrix, so that a range of keys is one read.
+    """
+
+    def __init__(self) -> None:
+        self.stash = Stash()
+        self.layouts: list[dict[str, list[str]]] = []
+        self.intake = Intake()
+
+    def append(self, columns: Columns, hashes: np.ndarray) -> None:
+        chunk = len(self.layouts)
+        order = np.argsort(hashes)
+        layout: dict[str, list[str]] = {}
+        for name, values in columns.items():
+            layout.setdefault(values.dtype.str, []).append(name)
+        for dtype, names in layout.items():
+            self.stash[chunk, dtype] = _transposed(np.stack([columns[name] for name in names]))[order]
+        self.stash[chunk, "hashes"] = hashes[order]
+        self.layouts.append(self.layouts[-1] if self.layouts and self.layouts[-1] == layout else layout)
+
+    def hashes(self, chunk: int) -> np.ndarray:
+        return self.stash[chunk, "hashes"]
+
+    def read(self, chunk: int, names: Sequence[str], rows: Any = slice(None)) -> Columns:
+        wanted = set(names)
+        columns: Columns = {}
+        for dtype, stored in self.layouts[chunk].items():
+            indices = [index for index, name in enumerate(stored) if name in wanted]
+            if len(indices) > len(stored) // 4:
+                columns.update(zip(stored, _transposed(self.stash[chunk, dtype][rows]), strict=True))
+            elif indices:
+                matrix = self.stash[chunk, dtype]
+                columns.update((stored[index], np.array(matrix[rows, index])) for index in indices)
+        return {name: columns[name] for name in names}
+
+
+def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, payloads: Any) -> Stored:
+    stored = Stored()
+    target, split = settings.data.target, settings.split
+    named = [name for name in kinds if name == target or kinds[name] == "text"]
+    for table in partition.tables(payloads):
+        columns = {name: to_values(table[name], kind) for name, kind in kinds.items()}
+        usable = usable_rows(columns, kinds, str(target), settings.data.weight)
+        if split.time:
+            usable &= np.isfinite(columns[split.time])
+        if not usable.all():
+            columns = {name: values[usable] for name, values in columns.items()}
+            table = table.filter(usable)
+        if split.column:
+            columns[split.column] = _is_test(split.column, table[split.column])
+        distinct = {name: Distinct.of(table[name]) for name in named}
+        named = [name for name in named if distinct[name].values is not None]
+        stored.intake = merge(stored.intake, Intake(len(table), len(usable) - len(table), 0, distinct))
+        if len(table):
+            stored.append(columns, content_hashes(columns, settings.seed))
+    stored.intake.scratch_bytes = stored.stash.nbytes_on_disk
+    return stored
+
+
+def usable_rows(columns: Columns, kinds: dict[str, Kind], target: str, weight: str | None) -> np.ndarray:
+    """Rows that have a target. Their weights are checked on the way."""
+    usable = ~is_null(columns[target]) if kinds[target] == "text" else np.isfinite(columns[target])
+    if weight:
+        weights = columns[weight][usable]
+        if len(bad := weights[~(np.isfinite(weights) & (weights >= 0))]):
+            seen = "a null" if np.isnan(bad[0]) else str(bad[0])
+            raise InputError(
+                f"The weight column {weight!r} holds {seen}. Weights must be finite and 0 or more."
+            )
+        usable &= columns[weight] > 0
+    return usable
+
+
+def _is_test(name: str, column: pa.ChunkedArray) -> np.ndarray:
+    assert kind_of(column.type) == "text"
+    sides = pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.large_string())))
+    for side in pc.unique(sides).to_pylist():
+        if side not in ("train", "test"):
+            seen = "a null" if side is None else repr(side)
+            raise InputError(f"The split column {name!r} holds {seen}; every row must say 'train' or 'test'.")
+    return pc.equal(sides, "test").cast(pa.float32()).to_numpy()
+
+
+def _transposed(matrix: np.ndarray) -> np.ndarray:
+    """In strips that fit the processor's cache, which is several times faster than in one go."""
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    source, destination = (matrix, result.T) if len(matrix) >= matrix.shape[1] else (matrix.T, result)
+    step = max(16, _TRANSPOSE_CELLS // max(source.shape[1], 1))
+    for start in range(0, len(source), step):
+        destination[start : start + step] = source[start : start + step]
+    return result

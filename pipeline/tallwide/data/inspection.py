@@ -1,0 +1,57 @@
+"""What a table holds, from its footers and a bounded sample."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tallwide.data.roles import assign_roles, is_identifier
+from tallwide.data.source import Source, batch_rows
+from tallwide.data.values import to_values, value_hashes
+from tallwide.settings.schema import Settings
+
+_SAMPLE_CELLS = 10_000_000
+_SAMPLE_GROUPS = 200
+
+
+def inspect_source(source: Source, settings: Settings, rows: int | None = None) -> dict[str, Any]:
+    """`rows` is the size of the table, if `source` is only a part of it."""
+    roles = assign_roles(source.schema, settings)
+    if rows is None:
+        rows = sum(map(len, source.tables([source.filters[0].column]))) if source.filters else source.rows
+    reasons = dict(roles.reasons)
+    sample = _sample(source, roles.predictors)
+    for name in roles.predictors if len(sample) > 1 else []:
+        values = to_values(sample[name], roles.kinds[name])
+        if is_identifier(name, roles.kinds[name], values):
+            reasons[name] = "an identifier"
+        elif len(sample) == rows and len(np.unique(value_hashes(values))) == 1:
+            reasons[name] = "constant"
+    columns = [
+        {
+            "name": name,
+            "type": str(arrow_type),
+            "role": "left out" if name in reasons and roles.role[name] == "predictor" else roles.role[name],
+            "reason": reasons.get(name),
+            "missing_from_files": source.schema.missing_from.get(name, 0),
+        }
+        for name, arrow_type in source.schema.types.items()
+    ]
+    return {
+        "rows": rows,
+        "files": len(source.files),
+        "bytes": sum(file["size"] for file in source.files),
+        "columns": columns,
+        "notes": source.schema.missing_notes(source.schema.types),
+    }
+
+
+def _sample(source: Source, columns: list[str]) -> pa.Table:
+    """The whole of a small table; otherwise the first rows of row groups from all over it."""
+    spans = source.spans[:: max(1, len(source.spans) // _SAMPLE_GROUPS)]
+    if source.rows * len(columns) > _SAMPLE_CELLS:
+        spans = spans[:: max(1, len(spans) // 5)]
+        spans = [replace(span, stop=min(span.stop, batch_rows(len(columns)))) for span in spans]
+    tables = list(replace(source, spans=spans).tables(columns)) if columns else []
+    return pa.concat_tables(tables) if tables else pa.table({})

@@ -1,0 +1,163 @@
+"""Where a fit finds its rows: across the cluster, or in the memory of the process that runs it.
+
+Both pools give the same answers, so each stage of fitting is written once.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from tallwide.data.batch import Batch, Rows, Selection, concatenate
+from tallwide.summaries import merge_all
+
+if TYPE_CHECKING:
+    from distributed import Future
+
+    from tallwide.team import Team
+
+T = TypeVar("T")
+_FAN_IN = 8
+
+
+class Pool(ABC):
+    """A handle is a value that stays with the worker that made it."""
+
+    shards: list[Any]
+    """A handle on each worker's `Rows`."""
+    threads: list[int]
+
+    @abstractmethod
+    def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
+        """Call `function` on every worker, with that worker's entry of each list."""
+
+    @abstractmethod
+    def share(self, value: Any) -> Any:
+        """A handle that every worker can use."""
+
+    @abstractmethod
+    def fetch(self, handles: Sequence[Any]) -> list[Any]: ...
+
+    @abstractmethod
+    def wait(self, handles: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    def on_sample(
+        self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
+    ) -> T:
+        """Call `function` on the `size` rows with the smallest keys, in key order."""
+
+    @abstractmethod
+    def merged(self, handles: list[Any]) -> Any: ...
+
+    def summarise(self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str]) -> T:
+        """One pass over the rows. `None` if there are none."""
+        shared = [self.share(function)] * len(self.shards)
+        return self.merged(self.each(partial(_summarise, rows, list(columns)), shared, self.shards))
+
+    def count(self, rows: Selection) -> int:
+        return self.summarise(len, rows, []) or 0
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Holds off other jobs' collective steps, which would deadlock with ours."""
+        yield
+
+
+class LocalPool(Pool):
+    def __init__(self, batch: Batch, threads: int = 1) -> None:
+        self.batch = batch
+        self.shards = [batch]
+        self.threads = [threads]
+
+    def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
+        return [function(*(entries[0] for entries in handles))]
+
+    def share(self, value: Any) -> Any:
+        return value
+
+    def fetch(self, handles: Sequence[Any]) -> list[Any]:
+        return list(handles)
+
+    def wait(self, handles: Sequence[Any]) -> None:
+        """Everything has run already."""
+
+    def on_sample(
+        self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
+    ) -> T:
+        return function(self.batch.select(rows, columns, size))
+
+    def merged(self, handles: list[Any]) -> Any:
+        return handles[0]
+
+
+class ClusterPool(Pool):
+    def __init__(self, team: "Team", shards: dict[str, "Future"]) -> None:
+        self.team = team
+        self.addresses = list(shards)
+        self.shards = list(shards.values())
+        threads = {member.address: member.threads for member in team.members}
+        self.threads = [threads[address] for address in shards]
+        self._counts: dict[Selection, int] = {}
+
+    def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
+        return [
+            self.team.submit(function, *own, on=address)
+            for address, *own in zip(self.addresses, *handles, strict=True)
+        ]
+
+    def share(self, value: Any) -> Any:
+        return self.team.share(value)
+
+    def fetch(self, handles: Sequence[Any]) -> list[Any]:
+        return self.team.results(handles)
+
+    def wait(self, handles: Sequence[Any]) -> None:
+        self.team.wait(handles)
+
+    def count(self, rows: Selection) -> int:
+        if rows not in self._counts:
+            self._counts[rows] = self.merged(self.each(partial(_summarise, rows, [], len), self.shards)) or 0
+        return self._counts[rows]
+
+    def on_sample(
+        self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
+    ) -> T:
+        return self.team.result(
+            self.team.submit(function, self.gather(rows, columns, size), on=self.addresses[0])
+        )
+
+    def gather(self, rows: Selection, columns: Sequence[str], size: int | None = None) -> "Future":
+        """The rows, or the first `size` of them, as one batch in key order on the first worker."""
+        if size is not None:
+            rows = rows.part(0, (size + 8 * math.sqrt(size) + 30) / max(self.count(rows), 1))
+        pieces = self.each(partial(_collect, rows, list(columns)), self.shards)
+        return self.team.submit(partial(_join, size), *pieces, on=self.addresses[0])
+
+    def merged(self, handles: list[Any]) -> Any:
+        while len(handles) > _FAN_IN:
+            groups = (handles[start : start + _FAN_IN] for start in range(0, len(handles), _FAN_IN))
+            handles = [self.team.submit(merge_all, group) for group in groups]
+        return merge_all(self.fetch(handles))
+
+
+def _summarise(rows: Selection, columns: list[str], function: Callable[[Batch], T], shard: Rows) -> T:
+    return merge_all(map(function, shard.batches(rows, columns)))
+
+
+def _collect(rows: Selection, columns: list[str], shard: Rows) -> Batch | None:
+    batches = list(shard.batches(rows, columns))
+    return concatenate(batches) if batches else None
+
+
+def _join(size: int | None, *pieces: Batch | None) -> Batch:
+    present = [piece for piece in pieces if piece is not None]
+    keys = np.concatenate([piece.keys for piece in present])
+    order = np.argsort(keys)[:size]
+    # Column by column, so that the rows are never in memory three times.
+    columns = {name: np.concatenate([piece[name] for piece in present])[order] for name in present[0].columns}
+    return Batch(columns, keys[order], np.concatenate([piece.places for piece in present])[order])

@@ -1,0 +1,107 @@
+"""What each column is for, as far as the schema and the settings say."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallwide.data.schema import KIND_NAMES, Kind, Schema
+from tallwide.data.values import is_null
+from tallwide.errors import InputError
+from tallwide.settings.schema import Settings
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index|rowid))$|[a-z](Id|ID)$|^Unnamed: 0$")
+_LEAST_ROWS_FOR_ID = 20
+
+
+@dataclass(frozen=True)
+class Roles:
+    role: dict[str, str]
+    reasons: dict[str, str]
+    """Why each column that is left out is."""
+    kinds: dict[str, Kind]
+    """Of the columns that are read."""
+    predictors: list[str]
+
+
+def assign_roles(schema: Schema, settings: Settings) -> Roles:
+    data, split = settings.data, settings.split
+    special = {
+        "target": ("data.target", data.target),
+        "weight": ("data.weight", data.weight),
+        "split": ("split.column", split.column),
+        "group": ("split.group", split.group),
+        "time": ("split.time", split.time),
+    }
+    role = dict.fromkeys(schema.types, "predictor")
+    reasons = {}
+    for name in schema.types:
+        if schema.kind(name) == "nested":
+            reasons[name] = "a list or map"
+        elif schema.kind(name) == "empty":
+            reasons[name] = "all null"
+        elif name in schema.index_columns and name not in (data.columns or []):
+            reasons[name] = "a stored pandas index"
+    role |= dict.fromkeys(reasons, "left out")
+    if data.columns is not None:
+        role |= dict.fromkeys(set(role) - set(expand(schema, data.columns, "data.columns")), "dropped")
+    role |= dict.fromkeys(expand(schema, data.drop, "data.drop"), "dropped")
+    predictors = [name for name in role if role[name] == "predictor"]
+
+    for purpose, (setting, column) in special.items():
+        if column is None:
+            continue
+        schema.require(column, setting)
+        if role[column] in special:
+            raise InputError(f"{column!r} cannot be both {special[role[column]][0]} and {setting}.")
+        if purpose == "target" and role[column] == "dropped" and column in data.drop:
+            raise InputError(f"The target {column!r} is also in data.drop.")
+        _check_kind(purpose, setting, column, schema.kind(column))
+        role[column] = purpose
+    predictors = [name for name in predictors if role[name] in ("predictor", "time")]
+
+    kinds = {name: schema.kind(name) for name in role if role[name] not in ("dropped", "left out")}
+    kinds |= dict.fromkeys(
+        set(expand(schema, data.categorical, "data.categorical")) & set(predictors), "text"
+    )
+    return Roles(
+        role, {name: why for name, why in reasons.items() if role[name] == "left out"}, kinds, predictors
+    )
+
+
+def expand(schema: Schema, names: list[str], setting: str) -> list[str]:
+    """A struct's name stands for all its fields."""
+    expanded = []
+    for name in names:
+        fields = [name] if name in schema.types else [it for it in schema.types if it.startswith(f"{name}.")]
+        if not fields:
+            schema.require(name, setting)
+        expanded += fields
+    return expanded
+
+
+def is_identifier(name: str, kind: Kind, values: np.ndarray) -> bool:
+    """Text that hardly ever repeats, or whole numbers that never do under a name such as `order_id`."""
+    if kind != "text" and not (kind == "number" and _ID_NAME.search(name)):
+        return False
+    present = values[~is_null(values)]
+    distinct = len(np.unique(present))
+    if len(present) < _LEAST_ROWS_FOR_ID:
+        return kind == "text" and distinct == len(values) > 2
+    if kind == "text":
+        return distinct > 0.95 * len(present)
+    return distinct == len(present) and bool(np.all(present == np.floor(present)))
+
+
+def _check_kind(purpose: str, setting: str, column: str, kind: Kind) -> None:
+    allowed = {
+        "target": ("number", "text"),
+        "weight": ("number",),
+        "split": ("text",),
+        "group": ("number", "text", "time"),
+        "time": ("number", "time"),
+    }[purpose]
+    if kind not in allowed:
+        wanted = "'train' or 'test'" if purpose == "split" else " or ".join(KIND_NAMES[it] for it in allowed)
+        holds = KIND_NAMES.get(kind, "only nulls")
+        raise InputError(f"{setting} names {column!r}, which holds {holds}; it must hold {wanted}.")

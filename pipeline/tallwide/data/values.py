@@ -1,0 +1,97 @@
+"""Arrow columns as plain arrays, the only form that later stages see.
+
+Numbers and times (in microseconds since 1970) become the narrowest float that holds them exactly, with
+NaN for null. Text becomes a 64-bit hash of its bytes, with 0 for null.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+from xxhash import xxh3_64_intdigest
+
+from tallwide.data.schema import Kind, kind_of
+from tallwide.hashing import mix
+
+_MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
+_EXACT_IN_FLOAT32 = 2**24
+_EXACT_IN_FLOAT64 = 2**53
+
+
+def to_values(column: pa.Array | pa.ChunkedArray, kind: Kind) -> np.ndarray:
+    """`kind` is how the column is used: numbers that are labels count as text."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if column.null_count == len(column):
+        return (
+            np.zeros(len(column), np.uint64) if kind == "text" else np.full(len(column), np.nan, np.float32)
+        )
+    if kind_of(column.type) == "text":
+        return _hash_text(column)
+    numbers = _numbers(column)
+    return value_hashes(numbers) if kind == "text" else numbers
+
+
+def is_null(values: np.ndarray) -> np.ndarray:
+    return values == 0 if values.dtype == np.uint64 else np.isnan(values)
+
+
+def value_hashes(values: np.ndarray) -> np.ndarray:
+    """Equal values hash alike whatever their type, and null hashes to 0."""
+    if values.dtype == np.uint64:
+        return values
+    rounded = np.add(values, 0.0, dtype=np.float64, casting="unsafe")  # Adding zero folds -0.0 into 0.0.
+    bits = rounded.view(np.uint64)
+    if values.itemsize > 8:
+        bits = bits + mix((values - rounded).astype(np.float64).view(np.uint64)) * (values != rounded)
+    hashes = mix(bits, "number")
+    hashes[np.isnan(values)] = 0
+    return hashes
+
+
+def _hash_text(column: pa.Array) -> np.ndarray:
+    encoded = pc.dictionary_encode(column)
+    levels = encoded.dictionary.cast(pa.large_binary()).to_pylist()
+    hashes = np.fromiter(map(xxh3_64_intdigest, levels), np.uint64, len(levels))
+    codes = encoded.indices.fill_null(len(levels)) if column.null_count else encoded.indices
+    return np.append(hashes, np.uint64(0))[codes.to_numpy()]
+
+
+def _numbers(column: pa.Array) -> np.ndarray:
+    arrow_type = column.type
+    if types.is_floating(arrow_type):
+        return column.to_numpy(zero_copy_only=False)
+    if types.is_boolean(arrow_type):
+        return column.cast(pa.float32()).to_numpy(zero_copy_only=False)
+    if types.is_decimal(arrow_type):
+        # Through text, so that the decimal 0.1 is the double 0.1.
+        text = column.cast(pa.string())
+        if arrow_type.scale == 0 and arrow_type.precision > 15:
+            return np.array(text.fill_null("nan").to_pylist(), np.longdouble)
+        return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    if types.is_integer(arrow_type):
+        return _integers(column)
+    if types.is_date(arrow_type):
+        column = column.cast(pa.timestamp("ms"))
+    ticks = _integers(column.view(pa.int32() if column.type.bit_width == 32 else pa.int64()))
+    if column.type.unit != "ns":
+        return ticks.astype(np.promote_types(ticks.dtype, np.float64)) * _MICROSECONDS[column.type.unit]
+    precise = ticks.astype(np.longdouble) / 1000
+    rounded = precise.astype(np.float64)
+    return rounded if np.array_equal(precise, rounded, equal_nan=True) else precise
+
+
+def _integers(column: pa.Array) -> np.ndarray:
+    whole = (column.fill_null(0) if column.null_count else column).to_numpy()
+    size = max(-int(whole.min()), int(whole.max()))
+    exact = (
+        np.float32
+        if size <= _EXACT_IN_FLOAT32
+        else np.float64
+        if size <= _EXACT_IN_FLOAT64
+        else np.longdouble
+    )
+    numbers = whole.astype(exact)
+    if column.null_count:
+        numbers[column.is_null().to_numpy(zero_copy_only=False)] = np.nan
+    return numbers

@@ -1,0 +1,142 @@
+"""Boosted trees. Memory follows the block: each run of trees grows on another random block of rows."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tallwide.data.batch import Selection
+from tallwide.data.pool import ClusterPool
+from tallwide.errors import InputError
+from tallwide.learners.collective import together
+from tallwide.learners.growing import Grown, Growth, grow, shortened
+from tallwide.learners.lesson import Fitted, Lesson
+from tallwide.learners.links import Link
+from tallwide.learners.matrix import hold_block, stash_margins
+from tallwide.learners.parameters import by_feature, default_parameters, try_parameters, user_parameters
+from tallwide.learners.stopping import Stopping
+from tallwide.learners.trees import Trees
+
+FOR_TREES = True
+MAX_ROUNDS = 5_000
+_ROUNDS_WITHOUT_VALIDATION = 100
+_ROUNDS_PER_VISIT = 25
+_ROUNDS_PER_STEP = 50
+_DEFAULT_OBJECTIVES = {
+    "identity": "reg:squarederror",
+    "logistic": "binary:logistic",
+    "softmax": "multi:softprob",
+}
+_IN_TARGET_UNITS = {"gamma", "reg_alpha", "max_delta_step", "eval_metric"}
+
+
+def fit(lesson: Lesson) -> Fitted:
+    pool, recipe = lesson.pool, lesson.feed.recipe
+    parameters, link, start, our_gradients = _objective(lesson)
+    fixed = lesson.settings.rounds or (None if lesson.validation else _ROUNDS_WITHOUT_VALIDATION)
+    count = min(math.ceil(recipe.outcome.rows / lesson.block_rows), fixed or MAX_ROUNDS)
+    blocks = [lesson.rows.part(index / count, (index + 1) / count) for index in range(count)]
+    steps = _steps(count, fixed, in_cluster=isinstance(pool, ClusterPool))
+    stopping = None
+    if not fixed:
+        rate = parameters["learning_rate"]
+        every_block_seen = sum(steps[: count - 1]) + 1 if lesson.use_every_row else 0
+        stopping = Stopping(max(1, min(10, round(0.4 / rate))), round(3 / rate), 1e-4, every_block_seen)
+
+    feed = [pool.share(lesson.feed)] * len(pool.shards)
+
+    def hold(rows: Selection, training: bool, *resumed: Sequence[Any]) -> list[Any]:
+        return pool.each(
+            partial(hold_block, rows, training, link, start), feed, pool.shards, pool.threads, *resumed
+        )
+
+    nothing = [None] * len(pool.shards)
+    validation = hold(lesson.validation, False) if stopping and lesson.validation else nothing
+    grown: list[Grown] = []
+    shared: list[Any] = []
+    margins: dict[int, list[Any]] = {}
+    block: list[Any] = []
+    for step, rounds in enumerate(steps):
+        if count > 1 or not block:
+            if block:
+                margins[(step - 1) % count] = pool.each(stash_margins, block)
+                pool.wait(margins[(step - 1) % count])
+                shared.append(pool.share(grown[-1].segment))
+                block.clear()
+            since = [shared[max(0, step - count + 1) :]] * len(pool.shards)
+            block = hold(blocks[step % count], True, margins.pop(step % count, nothing), since)
+            pool.wait(block + validation if stopping else block)
+        done = sum(each.rounds for each in grown)
+        growth = Growth(parameters, link if our_gradients else None, lesson.seed, done, rounds, stopping)
+        grown.append(together(pool, partial(grow, growth), block, validation, pool.threads))
+        lesson.advance(grown[-1].rounds)
+        if (stopping := grown[-1].stopping) and stopping.done:
+            break
+
+    kept = (stopping and stopping.best_round) or sum(each.rounds for each in grown)
+    segments = _first_rounds(grown, kept)
+    gains = np.zeros(len(recipe.feature_columns))
+    for each in grown:
+        gains[list(each.gains)] += list(each.gains.values())
+    ends_with_link = our_gradients or link.kind != "identity"
+    trees = Trees(segments, start.tolist(), link if ends_with_link else None)
+    used = (
+        recipe.outcome.rows
+        if len(segments) >= count
+        else pool.count(lesson.rows.part(0, len(segments) / count))
+    )
+    chosen = {name: parameters[name] for name in ("max_depth", "learning_rate", "objective")}
+    return Fitted(trees, used, {"rounds": kept, **chosen, "blocks": count}, gains)
+
+
+def _objective(lesson: Lesson) -> tuple[dict[str, Any], Link, np.ndarray, bool]:
+    """The parameters, the link, the starting margin, and whether the gradients are ours."""
+    recipe, classes = lesson.feed.recipe, len(lesson.feed.target.classes)
+    outcome, link = recipe.outcome, Link.of(recipe.outcome)
+    given = user_parameters(lesson.settings)
+    objective = _DEFAULT_OBJECTIVES[link.kind]
+    if classes and not str(given.pop("objective", objective)).startswith(("multi:", objective)):
+        raise InputError(f"model.objective does not suit a target with {classes} classes.")
+    # The margins we pass take the place of the base score, which XGBoost would otherwise estimate.
+    parameters = (
+        default_parameters(outcome.rows, len(recipe.columns), classes)
+        | {"objective": objective, "base_score": 0.5}
+        | given
+    )
+    parameters |= {"num_class": classes} if classes > 2 else {}
+    our_gradients = parameters["objective"] == objective and not {"scale_pos_weight", "base_score"} & set(
+        given
+    )
+    if not our_gradients:
+        link = Link(kind=link.kind)
+    elif _IN_TARGET_UNITS & set(given):
+        link = Link(kind=link.kind, centre=0.0 if "eval_metric" in given else link.centre)
+    start = link.start(outcome)
+    if not our_gradients and (not classes or "base_score" in given):
+        parameters["base_score"] = given.get("base_score", float(outcome.constant[0]))
+        plain = {name: value for name, value in parameters.items() if not name.endswith("_constraints")}
+        start = try_parameters(plain, [outcome.low, outcome.high])
+        if len(start) > max(classes, 1):
+            raise InputError("model.params asks for several predictions a row; train one model for each.")
+    return by_feature(parameters, recipe.feature_columns), link, start.astype(np.float32), our_gradients
+
+
+def _steps(blocks: int, fixed: int | None, in_cluster: bool) -> list[int]:
+    """The rounds of each step. Steps take the blocks in turn, and reach every one."""
+    total = fixed or MAX_ROUNDS
+    if blocks == 1:
+        count = math.ceil(total / _ROUNDS_PER_STEP) if in_cluster else 1
+    else:
+        count = max(blocks, math.ceil(total / _ROUNDS_PER_VISIT))
+    return np.diff(np.linspace(0, total, count + 1).round().astype(int)).tolist()
+
+
+def _first_rounds(grown: list[Grown], rounds: int) -> list[bytes]:
+    segments = []
+    for each in grown:
+        if rounds > 0:
+            segments.append(each.segment if rounds >= each.rounds else shortened(each.segment, rounds))
+        rounds -= each.rounds
+    return segments

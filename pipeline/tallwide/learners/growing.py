@@ -1,0 +1,84 @@
+"""Growing a run of trees on the block that a worker holds."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from tallwide.hashing import salt, uniform
+from tallwide.learners.links import Link
+from tallwide.learners.matrix import Block
+from tallwide.learners.stopping import Stopping
+from tallwide.summaries import summable
+
+
+@dataclass(frozen=True)
+class Growth:
+    parameters: dict[str, Any]
+    link: Link | None
+    """With a link the gradients are ours, rounded so that no order of rows or workers changes their sums."""
+    seed: int
+    first_round: int
+    rounds: int
+    stopping: Stopping | None
+
+
+@dataclass(frozen=True)
+class Grown:
+    segment: bytes
+    rounds: int
+    stopping: Stopping | None
+    gains: dict[int, float] = field(default_factory=dict)
+
+
+def grow(growth: Growth, block: Block, validation: Block | None, threads: int) -> Grown:
+    parameters = dict(growth.parameters)
+    # XGBoost would sample rows by position, which depends on the files and the workers.
+    share = parameters.pop("subsample", 1.0)
+    metrics = np.atleast_1d(parameters.pop("eval_metric", [])).tolist()
+    seed = int(salt(growth.seed, growth.first_round) % np.uint64(2**31))
+    parameters |= {"nthread": threads, "max_bin": block.max_bin, "seed": seed, "seed_per_iteration": True}
+    held = [block] if validation is None else [block, validation]
+    for each in held:
+        each.matrix.set_base_margin(each.margins)
+    booster = xgboost.Booster(
+        parameters | ({"eval_metric": metrics[-1]} if metrics else {}), [it.matrix for it in held]
+    )
+
+    stopping = growth.stopping
+    rounds = 0
+    while rounds < growth.rounds and not (stopping and stopping.done):
+        weights = block.weights
+        if share < 1:
+            drawn = (uniform(block.keys, "subsample", seed, rounds) < share).astype(np.float32)
+            weights = drawn if weights is None else drawn * weights
+        if growth.link is None:
+            if share < 1:
+                block.matrix.set_weight(weights)
+            booster.update(block.matrix, rounds)
+        else:
+            slopes, curvatures = growth.link.gradients(_margins(booster, block), block.labels)
+            if weights is not None:
+                slopes, curvatures = slopes * weights[:, None], summable(curvatures * weights[:, None])
+            elif growth.link.kind != "identity":
+                curvatures = summable(curvatures)
+            booster.boost(block.matrix, rounds, grad=summable(slopes), hess=curvatures)
+        rounds += 1
+        if stopping and validation and (growth.first_round + rounds) % stopping.stride == 0:
+            stopping = stopping.after(growth.first_round + rounds, booster.eval(validation.matrix))
+    for each in held:
+        each.margins = _margins(booster, each)
+    gains = {
+        int(name[1:]): float(np.sum(gain))
+        for name, gain in booster.get_score(importance_type="total_gain").items()
+    }
+    return Grown(bytes(booster.save_raw()), rounds, stopping, gains)
+
+
+def shortened(segment: bytes, rounds: int) -> bytes:
+    return bytes(xgboost.Booster(model_file=bytearray(segment))[:rounds].save_raw())
+
+
+def _margins(booster: xgboost.Booster, block: Block) -> np.ndarray:
+    return booster.predict(block.matrix, output_margin=True, strict_shape=True, validate_features=False)

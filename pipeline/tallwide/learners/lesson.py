@@ -1,0 +1,73 @@
+"""What every learner is given, and what it gives back."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tallwide.augment.noise import Noise
+from tallwide.data.batch import Rows, Selection
+from tallwide.data.pool import Pool
+from tallwide.data.target import Target
+from tallwide.preprocess.recipe import Recipe
+from tallwide.settings.schema import Model
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: np.ndarray
+    outcomes: np.ndarray
+    weights: np.ndarray
+    keys: np.ndarray
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Turns a worker's rows into examples."""
+
+    recipe: Recipe
+    target: Target
+    noise: Noise
+
+    def examples(self, shard: Rows, rows: Selection, training: bool) -> Iterator[Examples]:
+        # A row and its copies together weigh as much as the row alone did.
+        unit = self.recipe.outcome.mean_weight * (1 + self.noise.copies * training)
+        for batch in shard.batches(rows, [*self.recipe.columns, *self.target.columns]):
+            outcomes, weights = self.target.outcomes(batch.columns), self.target.weights(batch.columns) / unit
+            for version in self.noise.versions(batch) if training else [batch]:
+                features = self.recipe.encode(
+                    version.columns, len(version), version.keys if training else None
+                )
+                yield Examples(features, outcomes, weights, version.keys)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    pool: Pool
+    feed: Feed
+    rows: Selection
+    validation: Selection | None
+    settings: Model
+    seed: int
+    block_rows: int
+    use_every_row: bool
+    advance: Callable[[float], None]
+
+
+class Predictor(Protocol):
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """A column of predictions, or one of probabilities for each class."""
+
+    def saved(self) -> tuple[dict[str, Any], list[bytes]]:
+        """A JSON description and binary parts, which `restore` takes back."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    predictor: Predictor
+    rows_used: int
+    details: dict[str, Any]
+    """What the learner chose, such as the number of rounds."""
+    gains: np.ndarray | None = None
+    """How much each feature lowered the training loss."""

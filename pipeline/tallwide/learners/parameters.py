@@ -1,0 +1,102 @@
+"""XGBoost parameters: our defaults, the user's, and the checks on them."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tallwide.errors import InputError, suggestion
+from tallwide.settings.schema import Model
+
+_ALIASES = {
+    "eta": "learning_rate",
+    "lambda": "reg_lambda",
+    "alpha": "reg_alpha",
+    "min_split_loss": "gamma",
+}
+_OURS = {
+    "nthread": "cluster.threads",
+    "n_jobs": "cluster.threads",
+    "seed": "seed",
+    "random_state": "seed",
+    "n_estimators": "model.rounds",
+    "num_boost_round": "model.rounds",
+    "num_class": "the target",
+}
+_ONLY = {"booster": "gbtree", "tree_method": "hist", "device": "cpu", "sampling_method": "uniform"}
+_CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+
+
+def user_parameters(settings: Model) -> dict[str, Any]:
+    given = {_ALIASES.get(name, name): value for name, value in settings.params.items()}
+    named = {name: getattr(settings, name) for name in ("max_depth", "learning_rate", "objective")}
+    return given | {name: value for name, value in named.items() if value is not None}
+
+
+def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
+    small = rows < 20_000
+    return {
+        "learning_rate": 0.05 if small else 0.1,
+        "max_depth": 6 if small else 8,
+        "colsample_bytree": 0.5 if columns > 8 else 1.0,
+        "subsample": 0.7 if small else 1.0,
+        "min_child_weight": 1.0 if classes else 5.0,
+        "reg_lambda": 1.0 if small else 10.0,
+    }
+
+
+def by_feature(parameters: dict[str, Any], feature_columns: Sequence[str]) -> dict[str, Any]:
+    """Constraints name columns; XGBoost wants the positions of the features made from them."""
+    parameters = dict(parameters)
+    if signs := parameters.get("monotone_constraints"):
+        parameters["monotone_constraints"] = str(tuple(signs.get(name, 0) for name in feature_columns))
+    if groups := parameters.get("interaction_constraints"):
+        positions = [
+            [index for index, name in enumerate(feature_columns) if name in group] for group in groups
+        ]
+        parameters["interaction_constraints"] = str(positions)
+    return parameters
+
+
+def check_parameters(settings: Model, numeric: Sequence[str], predictors: Sequence[str]) -> None:
+    parameters = user_parameters(settings)
+    for name, value in parameters.items():
+        if name in _OURS:
+            raise InputError(f"model.params.{name} cannot be set; it comes from {_OURS[name]}.")
+        if value != _ONLY.get(name, value):
+            raise InputError(f"model.params.{name} = {value!r} is not supported; only {_ONLY[name]!r} is.")
+    objective = str(parameters.get("objective", ""))
+    if objective.startswith(("rank:", "survival:aft", "binary:hinge", "binary:logitraw")):
+        raise InputError(
+            f"model.objective = {objective!r} is not supported: it gives no value or probability."
+        )
+    signs, groups = parameters.get(_CONSTRAINTS[0], {}), parameters.get(_CONSTRAINTS[1], [])
+    if not isinstance(signs, dict) or not all(isinstance(group, list) for group in groups):
+        raise InputError("Constraints in model.params name columns: {price = -1}, or [['a', 'b'], ['c']].")
+    for names, allowed in ((signs, numeric), *((group, predictors) for group in groups)):
+        for name in set(names) - set(allowed):
+            raise InputError(f"model.params cannot constrain {name!r}. {suggestion(str(name), allowed)}")
+    if settings.params or objective:
+        trial = {name: value for name, value in parameters.items() if name not in _CONSTRAINTS}
+        try_parameters(trial | ({"num_class": 3} if objective.startswith("multi:") else {}), [1.0, 1.0])
+
+
+def try_parameters(parameters: dict[str, Any], labels: Sequence[float]) -> np.ndarray:
+    """Lets XGBoost judge the parameters and labels. Returns the margin that its objective starts from."""
+    import xgboost
+
+    matrix = xgboost.DMatrix(np.zeros((len(labels), 1)), labels, nthread=1)
+    trial = parameters | {"learning_rate": 0, "validate_parameters": True, "nthread": 1}
+    try:
+        with warnings.catch_warnings(record=True) as raised:
+            warnings.simplefilter("always")
+            booster = xgboost.train(trial, matrix, 1, evals=[(matrix, "trial")], verbose_eval=False)
+    except (ValueError, TypeError) as error:
+        reason = re.sub(r"^\[[\d:]+\] \S+: ", "", str(error).split("Stack trace")[0]).strip().splitlines()[0]
+        raise InputError(f"XGBoost refuses model.objective or model.params: {reason}") from None
+    for warning in raised:
+        if unused := re.search(r"Parameters: \{ (.*) \} are not used", str(warning.message)):
+            raise InputError(f"model.params holds {unused[1]}, which XGBoost does not know or use here.")
+    return booster.predict(matrix, output_margin=True, strict_shape=True)[0]

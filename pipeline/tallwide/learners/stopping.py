@@ -1,0 +1,32 @@
+"""When the validation loss says to stop."""
+
+from dataclasses import dataclass, replace
+
+_HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg")
+
+
+@dataclass(frozen=True)
+class Stopping:
+    stride: int
+    """Rounds between looks. Each look costs as much as scoring several trees."""
+    patience: int
+    tolerance: float
+    """Gains smaller than this share of the loss do not renew the patience."""
+    earliest: int = 0
+    best_round: int = 0
+    best_loss: float = float("inf")
+    mark_round: int = 0
+    mark_loss: float = float("inf")
+    done: bool = False
+
+    def after(self, rounds: int, report: str) -> "Stopping":
+        """`report` is XGBoost's line, such as `[0]\\teval-rmse:1.02`."""
+        metric, _, value = report.rpartition("eval-")[2].rpartition(":")
+        # Nine digits, so that the order of a sum cannot decide.
+        loss = float(f"{float(value):.9g}") * (-1 if metric.startswith(_HIGHER_IS_BETTER) else 1)
+        state = self
+        if loss < state.best_loss or state.best_round < state.earliest:
+            state = replace(state, best_round=rounds, best_loss=loss)
+        if loss + state.tolerance * abs(loss) < state.mark_loss:
+            state = replace(state, mark_round=rounds, mark_loss=loss)
+        return replace(state, done=rounds - state.mark_round >= state.patience and rounds >= state.earliest)

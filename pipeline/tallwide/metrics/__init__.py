@@ -1,0 +1,1 @@
+"""Scores that merge across partitions."""

@@ -1,0 +1,151 @@
+"""Sums over scored rows, and the metrics that follow from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tallwide.metrics.estimate import BUCKETS, NORMAL_95, Estimate, bounded, jackknife, positive, proportion
+from tallwide.metrics.ranking import Ranking
+
+_LEAST_PROBABILITY = np.finfo(np.float64).eps
+_WEIGHT, _LOSS, _CONSTANT_LOSS, _SQUARED_LOSS = range(4)
+_ERROR, _CONSTANT_ERROR, _OFFSET = range(4, 7)
+_CORRECT, _CONSTANT_CORRECT, _CLASSES = range(4, 7)
+
+
+def row_losses(predictions: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """Squared error, or log loss. A class that the model lacks has probability zero."""
+    if predictions.shape[1] == 1:
+        return (predictions[:, 0] - outcomes) ** 2
+    chosen = predictions[np.arange(len(outcomes)), outcomes] * (outcomes >= 0)
+    return -np.log(chosen.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+
+
+@dataclass(frozen=True)
+class Scores:
+    rows: int
+    sums: np.ndarray
+    """A row for each quantity, a column for each bucket."""
+    rankings: dict[int, Ranking]
+
+    @classmethod
+    def of(
+        cls,
+        predictions: np.ndarray,
+        constant: np.ndarray,
+        outcomes: np.ndarray,
+        weights: np.ndarray,
+        buckets: np.ndarray,
+        ranked: bool = True,
+    ) -> "Scores":
+        def by_bucket(values: Any) -> np.ndarray:
+            return np.bincount(buckets, weights * values, BUCKETS)
+
+        losses = row_losses(predictions, outcomes)
+        quantities = [
+            1,
+            losses,
+            row_losses(np.broadcast_to(constant, predictions.shape), outcomes),
+            losses**2,
+        ]
+        classes = len(constant)
+        if classes == 1:
+            offsets = outcomes - constant[0]
+            quantities += [np.abs(predictions[:, 0] - outcomes), np.abs(offsets), offsets]
+            return cls(len(outcomes), np.array([by_bucket(each) for each in quantities]), {})
+        guesses = predictions.argmax(axis=1)
+        quantities += [guesses == outcomes, outcomes == constant.argmax()]
+        tallies = [
+            np.bincount((labels + 1) * BUCKETS + buckets, weights, (classes + 1) * BUCKETS).reshape(
+                -1, BUCKETS
+            )[1:]
+            for labels in (outcomes, guesses)
+        ]
+        indices = [] if not ranked else [1] if classes == 2 else range(classes)
+        rankings = {
+            index: Ranking.of(predictions[:, index], outcomes == index, weights, classes) for index in indices
+        }
+        return cls(len(outcomes), np.vstack([*map(by_bucket, quantities), *tallies]), rankings)
+
+    @property
+    def is_regression(self) -> bool:
+        return len(self.sums) == _OFFSET + 1
+
+    @property
+    def loss_name(self) -> str:
+        return "rmse" if self.is_regression else "log_loss"
+
+    def _loss(self, sums: np.ndarray, row: int = _LOSS) -> np.ndarray:
+        mean = sums[row] / sums[_WEIGHT]
+        return np.sqrt(np.maximum(mean, 0)) if self.is_regression else mean
+
+    @property
+    def loss(self) -> Estimate:
+        return positive(*jackknife(self._loss, self.sums))
+
+    @property
+    def constant_loss(self) -> float:
+        return float(self._loss(self.sums.sum(axis=1), _CONSTANT_LOSS))
+
+    def loss_less(self, other: "Scores") -> Estimate:
+        """The paired difference from another model's loss on the same rows."""
+        both = np.vstack([self.sums[:2], other.sums[:2]])
+        return bounded(*jackknife(lambda sums: self._loss(sums[:2]) - self._loss(sums[2:]), both))
+
+    def metrics(self) -> dict[str, tuple[Estimate, float]]:
+        """Each metric, and what a constant prediction scores."""
+        found = {self.loss_name: (self.loss, self.constant_loss)}
+        return found | (self._regression_metrics() if self.is_regression else self._class_metrics())
+
+    def _mean(self, row: int) -> tuple[float, float]:
+        return jackknife(lambda sums: sums[row] / sums[_WEIGHT], self.sums)
+
+    def _regression_metrics(self) -> dict[str, tuple[Estimate, float]]:
+        def explained(row: int) -> Callable[[np.ndarray], np.ndarray]:
+            def statistic(sums: np.ndarray) -> np.ndarray:
+                spread = sums[_CONSTANT_LOSS] - sums[_OFFSET] ** 2 / sums[_WEIGHT]
+                return np.where(spread > 1e-12 * sums[_CONSTANT_LOSS], 1 - sums[row] / spread, np.nan)
+
+            return statistic
+
+        r2, constant_r2 = (jackknife(explained(row), self.sums) for row in (_LOSS, _CONSTANT_LOSS))
+        return {
+            "mae": (positive(*self._mean(_ERROR)), self._mean(_CONSTANT_ERROR)[0]),
+            "r2": (bounded(*r2, high=1), constant_r2[0]),
+        }
+
+    def _class_metrics(self) -> dict[str, tuple[Estimate, float]]:
+        def kappa(sums: np.ndarray) -> np.ndarray:
+            actual, guessed = np.split(sums[_CLASSES:] / sums[_WEIGHT], 2)
+            chance = (actual * guessed).sum(axis=0)
+            return (sums[_CORRECT] / sums[_WEIGHT] - chance) / (1 - chance)
+
+        effective = self._effective_share()
+        found = {}
+        if rankings := [ranking for ranking in self.rankings.values() if ranking.defined]:
+            # The mean of the bounds errs on the wide side, whatever the correlation between classes.
+            areas = np.mean([ranking.auc(self.rows, effective) for ranking in rankings], axis=0)
+            precisions = np.mean([ranking.average_precision(effective) for ranking in rankings], axis=0)
+            found["auc"] = (Estimate(*areas), 0.5)
+            found["pr_auc"] = (Estimate(*precisions), float(np.mean([it.prevalence for it in rankings])))
+        accuracy = proportion(self._mean(_CORRECT)[0], self.rows * effective)
+        found["accuracy"] = (accuracy, self._mean(_CONSTANT_CORRECT)[0])
+        return found | {"kappa": (bounded(*jackknife(kappa, self.sums), -1, 1), 0.0)}
+
+    def _effective_share(self) -> float:
+        """Groups and uneven weights make rows count for less than their number."""
+        mean, margin = self._mean(_LOSS)
+        independent = NORMAL_95**2 * (self._mean(_SQUARED_LOSS)[0] - mean**2) / self.rows
+        return min(1.0, independent / margin**2) if margin > 0 and independent > 0 else 1.0
+
+
+def report_metrics(scores: Scores | None) -> dict[str, dict[str, Any]]:
+    """The `metrics`, `intervals` and `baseline` entries of a result."""
+    found = scores.metrics() if scores else {}
+    return {
+        "metrics": {name: estimate.value for name, (estimate, _) in found.items()},
+        "intervals": {name: {"low": it.low, "high": it.high} for name, (it, _) in found.items()},
+        "baseline": {name: constant for name, (_, constant) in found.items()},
+    }

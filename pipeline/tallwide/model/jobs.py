@@ -1,0 +1,106 @@
+"""`predict` and `evaluate` over a whole source: across a team, or in this process without one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tallwide import progress
+from tallwide.data.source import Partition, Source
+from tallwide.errors import InputError
+from tallwide.metrics.scores import report_metrics
+from tallwide.model import scoring
+from tallwide.model.ensemble import Ensemble
+from tallwide.output import Folder
+from tallwide.summaries import merge
+
+if TYPE_CHECKING:
+    from tallwide.team import Team
+
+
+def predict_source(
+    model: Ensemble, keep: Sequence[str], out: Folder, source: Source, team: "Team | None"
+) -> dict[str, Any]:
+    kept = scoring.kept_names(model, source.schema, keep)
+    partitions = source.partitions(
+        list(dict.fromkeys([*model.predictors, *kept])), team.threads if team else 1
+    )
+    names = [f"part-{index:0{max(5, len(str(len(partitions))))}}.parquet" for index in range(len(partitions))]
+    tasks = [
+        partial(scoring.predict_partition, partition, kept, None if out.local else out, name)
+        for partition, name in zip(partitions, names, strict=True)
+    ]
+    total = scoring.Tally()
+    for index, (tally, content) in _run(tasks, partitions, model, source, team, "Predicting"):
+        total = merge(total, tally)
+        if content:
+            out.write(names[index], content)
+    notes = [
+        f"The kept column {column!r} is written as {name!r}, since an output has its name."
+        for column, name in kept.items()
+        if column != name
+    ]
+    return {
+        "rows": total.rows,
+        "columns": [*kept.values(), *scoring.output_names(model)],
+        "unseen_levels": total.unseen_levels,
+        "notes": notes + _input_notes(model, source, total),
+    }
+
+
+def evaluate_source(model: Ensemble, source: Source, team: "Team | None") -> dict[str, Any]:
+    target = model.target
+    weighted = target.weight in source.schema.types
+    columns = [*model.predictors, *(target.columns if weighted else [target.name])]
+    partitions = source.partitions(columns, team.threads if team else 1)
+    tasks = [
+        partial(scoring.evaluate_partition, each, number, weighted) for number, each in enumerate(partitions)
+    ]
+    total = scoring.Tally()
+    for _, tally in _run(tasks, partitions, model, source, team, "Evaluating"):
+        total = merge(total, tally)
+    if not total.rows:
+        raise InputError(f"{source.name} has no row with a usable {target.name!r} to evaluate on.")
+    notes = _input_notes(model, source, total)
+    if target.weight and not weighted:
+        notes.append(f"The weight column {target.weight!r} is absent, so every row counts alike.")
+    if total.unknown_class:
+        notes.append(
+            f"{total.unknown_class:,} rows have a class that training never saw, and count as errors."
+        )
+    return {
+        "target": target.name,
+        "task": target.task,
+        "rows": total.rows,
+        "skipped": total.skipped,
+        **report_metrics(total.scores),
+        "unseen_levels": total.unseen_levels,
+        "notes": notes,
+    }
+
+
+def _run(
+    tasks: Sequence[Callable[..., Any]],
+    partitions: list[Partition],
+    model: Ensemble,
+    source: Source,
+    team: "Team | None",
+    label: str,
+) -> Iterator[tuple[int, Any]]:
+    payloads = [source.payloads_of(partition) for partition in partitions]
+    if team is None:
+        yield from enumerate(task(model, own) for task, own in zip(tasks, payloads, strict=True))
+        return
+    shared = team.share(model)
+    futures = (team.submit(task, shared, own) for task, own in zip(tasks, payloads, strict=True))
+    with progress.stage(f"{label} {source.rows:,} rows", len(tasks)) as advance:
+        for index, future in team.completed(futures, window=2 * team.threads):
+            yield index, team.result(future)
+            advance(1)
+
+
+def _input_notes(model: Ensemble, source: Source, tally: scoring.Tally) -> list[str]:
+    unseen = [
+        f"{rows:,} rows have a level of {name!r} that training never saw; it is scored as a rare level."
+        for name, rows in tally.unseen_levels.items()
+    ]
+    return unseen + source.schema.missing_notes(model.predictors)

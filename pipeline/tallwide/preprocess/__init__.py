@@ -1,0 +1,1 @@
+"""Turning columns into features, by rules learned from training rows."""

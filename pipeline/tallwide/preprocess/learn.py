@@ -1,0 +1,113 @@
+"""Learning a recipe: a bounded sample fixes the bins, and one pass over the training rows fills them in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tallwide.augment.noise import Noise
+from tallwide.data.batch import Batch, Selection
+from tallwide.data.pool import Pool
+from tallwide.data.roles import is_identifier
+from tallwide.data.schema import Kind
+from tallwide.data.target import Target
+from tallwide.preprocess.calendar import PARTS, part_name, with_parts
+from tallwide.preprocess.levels import LevelPlan, level_amounts
+from tallwide.preprocess.numbers import MAX_CUTS, NumberPlan
+from tallwide.preprocess.outcome import OutcomePlan, OutcomeSums
+from tallwide.preprocess.recipe import Encoder, Recipe
+from tallwide.settings.schema import Augment
+from tallwide.summaries import Extent
+
+_SAMPLE_CELLS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Predictors:
+    kinds: Mapping[str, Kind]
+    zones: Mapping[str, str | None]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.kinds)
+
+    def only(self, names: Sequence[str]) -> "Predictors":
+        kept = set(names)
+        return Predictors({name: kind for name, kind in self.kinds.items() if name in kept}, self.zones)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    outcome: OutcomePlan
+    noise: Noise
+    numbers: list[NumberPlan]
+    levels: list[LevelPlan]
+    zones: dict[str, str | None]
+    identifiers: list[str]
+
+    def summarise(self, batch: Batch) -> tuple[OutcomeSums, dict[str, Any]]:
+        columns = with_parts(batch.columns, self.zones)
+        names = (part_name(plan.column, plan.part) for plan in self.numbers)
+        sums: dict[str, Any] = {name: Extent.of(columns[name]) for name in names}
+        if self.levels:
+            amounts = level_amounts(self.outcome.weights(batch), self.outcome.signals(batch))
+            sums |= {
+                plan.column: plan.summarise(batch[plan.column], batch.keys, amounts) for plan in self.levels
+            }
+        return self.outcome.summarise(batch), sums
+
+
+def sample_rows(columns: int) -> int:
+    return max(2_000, min(100_000, _SAMPLE_CELLS // columns))
+
+
+def learn_recipe(
+    pool: Pool,
+    rows: Selection,
+    predictors: Predictors,
+    target: Target,
+    augment: Augment,
+    for_trees: bool,
+    most_cuts: int | None = None,
+) -> tuple[Recipe, Noise]:
+    columns = [*predictors.names, *target.columns]
+    planner = partial(_plan, predictors, target, augment, pool.count(rows), most_cuts)
+    plan = pool.on_sample(planner, rows, columns, sample_rows(len(columns)))
+    outcome, sums = pool.summarise(plan.summarise, rows, columns)
+
+    encoders: list[Encoder] = []
+    for number in plan.numbers:
+        extent = sums[part_name(number.column, number.part)]
+        if not extent.constant:
+            encoders.append(number.ordered(extent) if for_trees else number.scaled(extent))
+    encoders += filter(None, (level.finish(sums[level.column], for_trees) for level in plan.levels))
+    used = {encoder.column for encoder in encoders}
+    left_out = {
+        name: "an identifier" if name in plan.identifiers else "constant"
+        for name in predictors.names
+        if name not in used
+    }
+    zones = {name: zone for name, zone in plan.zones.items() if name in used}
+    return Recipe(
+        encoders=encoders, zones=zones, outcome=plan.outcome.finish(outcome), left_out=left_out
+    ), plan.noise
+
+
+def _plan(
+    predictors: Predictors, target: Target, augment: Augment, rows: int, most_cuts: int | None, sample: Batch
+) -> _Plan:
+    identifiers = [name for name, kind in predictors.kinds.items() if is_identifier(name, kind, sample[name])]
+    # In the order of their names, so that the order of columns in the files cannot change the model.
+    kinds = {name: predictors.kinds[name] for name in sorted(predictors.kinds) if name not in identifiers}
+    noise = Noise.of(augment, sample, [name for name, kind in kinds.items() if kind == "number"])
+    zones = {name: predictors.zones.get(name) for name, kind in kinds.items() if kind == "time"}
+    columns = with_parts(noise.applied(sample).columns, zones)
+    numbers = [
+        NumberPlan.of(
+            name, part, columns[part_name(name, part)], most_cuts or (MAX_CUTS if kind == "time" else None)
+        )
+        for name, kind in kinds.items()
+        for part in {"number": [None], "time": [None, *PARTS]}.get(kind, [])
+    ]
+    levels = [LevelPlan.of(name, sample[name], rows) for name, kind in kinds.items() if kind == "text"]
+    return _Plan(OutcomePlan.of(target, sample), noise, numbers, levels, zones, identifiers)

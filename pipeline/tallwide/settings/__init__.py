@@ -1,0 +1,1 @@
+"""What a job may say, and where it says it."""

@@ -1,0 +1,28 @@
+"""Short names for the commonest settings: flags on the command line, keywords in Python."""
+
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    key: str
+    metavar: str
+    help: str
+    repeats: bool = False
+
+
+FLAGS = {
+    "target": Flag("data.target", "COLUMN", "the column to predict"),
+    "drop": Flag("data.drop", "COLUMN", "leave a column out (repeats)", repeats=True),
+    "filter": Flag("data.filter", "CONDITION", "keep matching rows: 'year >= 2020' (repeats)", repeats=True),
+    "task": Flag("data.task", "TASK", "regression or classification (default: inferred)"),
+    "weight": Flag("data.weight", "COLUMN", "row weights"),
+    "split_column": Flag("split.column", "COLUMN", "a column that holds train or test"),
+    "time_column": Flag("split.time", "COLUMN", "test on the latest rows"),
+    "group": Flag("split.group", "COLUMN", "keep each group on one side of the split"),
+    "model": Flag("model.kind", "KIND", "the learner (default: boosted)"),
+    "seed": Flag("seed", "N", "decides splits, samples and noise (default: 0)"),
+    "workers": Flag("cluster.workers", "N", "local workers (default: one for each core)"),
+    "memory_limit": Flag("cluster.memory_limit", "SIZE", "memory for each local worker, such as 1GB"),
+    "scheduler": Flag("cluster.address", "ADDRESS", "use a running cluster"),
+    "out": Flag("out", "DIR", "the folder to write"),
+}

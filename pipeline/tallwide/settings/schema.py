@@ -1,0 +1,153 @@
+"""Every setting, with its default and its meaning."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from tallwide.settings.conditions import Condition, parse_conditions
+
+Task = Literal["regression", "classification"]
+Names = Annotated[
+    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+]
+NonNegative = Annotated[float, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+
+class Data(Section):
+    path: str | None = None
+    """A Parquet file, folder, glob or fsspec URL."""
+    target: str | None = None
+    """The column to predict."""
+    task: Task | None = None
+    """Inferred when unset: text, booleans and up to ten whole numbers are classes."""
+    drop: Names = []
+    """Columns that are not read."""
+    columns: Names | None = None
+    """Use only these predictors."""
+    categorical: Names = []
+    """Numeric columns whose values are labels, such as postcodes."""
+    weight: str | None = None
+    """A column of row weights, for fitting and for metrics."""
+    filter: Annotated[list[Condition], BeforeValidator(parse_conditions)] = []
+    """Conditions that every row must meet, such as `["year >= 2020", "region in ['EU', 'US']"]`."""
+
+
+class Split(Section):
+    test: float = Field(0.2, ge=0, lt=1)
+    """The share of rows held out for testing; 0 holds out none."""
+    column: str | None = None
+    """A column that holds `train` or `test`, in any letter case."""
+    time: str | None = None
+    """Test on the latest rows by this column."""
+    group: str | None = None
+    """Keep rows that share this column's value on one side."""
+    validation: float | None = Field(None, gt=0, le=0.5)
+    """The share of the other rows that decides when to stop. Unset, it suits the table's size."""
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if self.time and (self.group or self.column):
+            raise ValueError("split.time cannot be combined with split.group or split.column; choose one")
+        return self
+
+
+class Model(Section):
+    kind: Literal["boosted"] = "boosted"
+    """The learner."""
+    rounds: int | None = Field(None, ge=1)
+    """Boosting rounds. When set, there is no early stopping."""
+    max_depth: int | None = Field(None, ge=1, le=24)
+    """The depth of each tree. Unset, it suits the table's size."""
+    learning_rate: float | None = Field(None, gt=0, le=1)
+    """The shrinkage of each round. Unset, it suits the table's size."""
+    objective: str | None = None
+    """An XGBoost objective, such as `count:poisson`. Unset: squared error or log loss."""
+    params: dict[str, Any] = {}
+    """Other XGBoost parameters, passed through."""
+
+
+class Train(Section):
+    rows: Literal["auto", "all"] = "auto"
+    """`auto` uses the rows that measurably help; `all` uses every training row."""
+    predictors: Literal["auto", "all"] = "auto"
+    """`auto` drops predictors that do no better than permuted copies; `all` keeps them."""
+    block_rows: int | None = Field(None, ge=100)
+    """The most rows in the cluster's memory at once. Unset, about 400 MB of them."""
+    folds: int | None = Field(None, ge=1, le=20)
+    """Average this many models, each validated on another fold. Unset: 5 on small tables, else 1."""
+
+
+class Augment(Section):
+    noise: NonNegative | dict[str, NonNegative] = 0.0
+    """Gaussian noise on numeric training predictors: a share of each column's standard deviation,
+    or a table of column to standard deviation in its own units."""
+    copies: int = Field(0, ge=0, le=100)
+    """Extra copies of each training row, each with noise of its own."""
+
+    @model_validator(mode="after")
+    def _copies_differ(self) -> Self:
+        if self.copies and not self.noise:
+            raise ValueError("augment.copies would only repeat rows; set augment.noise too")
+        return self
+
+
+class Cluster(Section):
+    workers: int | None = Field(None, ge=1)
+    """Workers to start. Unset, one for each core, up to eight."""
+    threads: int | None = Field(None, ge=1)
+    """Threads for each local worker. Unset, the cores are shared out."""
+    memory_limit: str | None = None
+    """Memory for each local worker, such as `1GB`. Unset, the machine's is shared out."""
+    scratch: str | None = None
+    """The folder for local workers' scratch files. Unset, the system's temporary folder."""
+    dashboard: bool = True
+    """Serve the local cluster's dashboard, on loopback."""
+    address: str | None = None
+    """The scheduler of a running cluster."""
+    wait_seconds: float = Field(120, gt=0)
+    """How long to wait for workers."""
+
+    @field_validator("memory_limit")
+    @classmethod
+    def _is_a_size(cls, value: str | None) -> str | None:
+        from dask.utils import parse_bytes
+
+        if value is not None and parse_bytes(value) < 1e6:
+            raise ValueError("give a size with its unit, such as 1GB")
+        return value
+
+
+class Settings(Section):
+    seed: int = Field(0, ge=0)
+    """Decides splits, samples and noise."""
+    out: str | None = None
+    """The folder to write."""
+    overwrite: bool = False
+    """Replace `out`, if tallwide wrote it."""
+    data: Data = Data()
+    split: Split = Split()
+    model: Model = Model()
+    train: Train = Train()
+    augment: Augment = Augment()
+    cluster: Cluster = Cluster()
+    storage: dict[str, Any] = Field({}, repr=False)
+    """fsspec options for URLs, such as `endpoint_url`. Never saved or shown."""
+
+    def public(self) -> dict[str, Any]:
+        """The settings that decide a result, free of credentials."""
+        from tallwide.storage import redact
+
+        saved = self.model_dump(mode="json", exclude={"storage", "cluster", "out", "overwrite"})
+        saved["data"]["path"] = self.data.path and redact(self.data.path)
+        return saved

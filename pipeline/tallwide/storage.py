@@ -1,0 +1,44 @@
+"""Paths and URLs, and keeping credentials out of anything that is shown or saved."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tallwide.errors import InputError
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def redact(text: str) -> str:
+    """`text` without the passwords and signed queries of the URLs in it."""
+    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+
+
+def locate(location: str | os.PathLike[str], options: Mapping[str, Any]) -> tuple["AbstractFileSystem", str]:
+    import fsspec
+
+    location = os.fspath(location)
+    if not is_url(location):
+        return fsspec.filesystem("file"), os.path.abspath(os.path.expanduser(location))
+    try:
+        # A cached listing would hide files that were added or changed.
+        return fsspec.url_to_fs(location, **{"use_listings_cache": False, **options})
+    except (ImportError, ValueError, TypeError, OSError) as error:
+        raise InputError(redact(f"Cannot open {location}: {error}")) from None
+
+
+def is_local(filesystem: "AbstractFileSystem") -> bool:
+    return "file" in filesystem.protocol
+
+
+def display(filesystem: "AbstractFileSystem", path: str) -> str:
+    return path if is_local(filesystem) else redact(filesystem.unstrip_protocol(path))

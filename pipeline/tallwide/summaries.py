@@ -1,0 +1,108 @@
+"""Small summaries of rows that merge, whatever the order and the partitions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+S = TypeVar("S")
+_GRID = 2.0**24
+
+
+def merge(first: Any, second: Any) -> Any:
+    """Numbers and arrays add; dicts, tuples and dataclasses merge by part; `None` is empty."""
+    if first is None or second is None:
+        return second if first is None else first
+    if hasattr(first, "merged"):
+        return first.merged(second)
+    if isinstance(first, dict):
+        return {name: merge(first.get(name), second.get(name)) for name in first | second}
+    if isinstance(first, tuple):
+        return tuple(merge(*pair) for pair in zip(first, second, strict=True))
+    if is_dataclass(first):
+        kind: Any = type(first)
+        return kind(*(merge(getattr(first, part.name), getattr(second, part.name)) for part in fields(first)))
+    return first + second
+
+
+def merge_all(summaries: Iterable[S]) -> S:
+    """In pairs of like size, so that a summary that grows is not copied for every batch."""
+    stack: list[Any] = []
+    for count, summary in enumerate(summaries, 1):
+        while count % 2 == 0:
+            summary = merge(stack.pop(), summary)
+            count //= 2
+        stack.append(summary)
+    merged: Any = reduce(merge, stack, None)
+    return merged
+
+
+def summable(values: np.ndarray) -> np.ndarray:
+    """Values of about unit size, rounded so that their float64 sum is exact and so the same in any order."""
+    rounded = np.rint(values * _GRID)
+    rounded *= 1 / _GRID
+    return rounded
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The least and greatest finite value, and the number of nulls."""
+
+    low: Any
+    high: Any
+    nulls: int
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Extent":
+        low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+        if not (np.isfinite(low) and np.isfinite(high)):
+            finite = values[np.isfinite(values)]
+            low, high = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+        return cls(np.longdouble(low), np.longdouble(high), int(np.count_nonzero(np.isnan(values))))
+
+    def merged(self, other: "Extent") -> "Extent":
+        return Extent(min(self.low, other.low), max(self.high, other.high), self.nulls + other.nulls)
+
+    @property
+    def constant(self) -> bool:
+        return bool(self.low > self.high or (self.low == self.high and not self.nulls))
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Sums for each distinct key, in the order of the keys."""
+
+    keys: np.ndarray
+    sums: np.ndarray
+    """A row for each amount, a column for each key."""
+
+    @classmethod
+    def of(cls, keys: np.ndarray, amounts: Iterable[np.ndarray]) -> "Grouped":
+        import pandas as pd
+
+        codes, distinct = pd.factorize(keys)
+        order = np.argsort(distinct)
+        return cls(distinct[order], np.array([np.bincount(codes, amount)[order] for amount in amounts]))
+
+    def merged(self, other: "Grouped") -> "Grouped":
+        return Grouped.of(np.concatenate([self.keys, other.keys]), np.hstack([self.sums, other.sums]))
+
+
+@dataclass(frozen=True)
+class KeyedSample:
+    """The values of the rows with the smallest keys: one sample, however the rows are partitioned."""
+
+    keys: np.ndarray
+    values: np.ndarray
+    size: int
+
+    @classmethod
+    def of(cls, keys: np.ndarray, values: np.ndarray, size: int) -> "KeyedSample":
+        kept = np.argpartition(keys, size)[:size] if len(keys) > size else slice(None)
+        return cls(keys[kept], values[kept], size)
+
+    def merged(self, other: "KeyedSample") -> "KeyedSample":
+        keys, values = np.concatenate([self.keys, other.keys]), np.concatenate([self.values, other.values])
+        return KeyedSample.of(keys, values, self.size)

@@ -1,0 +1,1 @@
+"""The one fitting path, and the order of its stages."""

@@ -1,0 +1,145 @@
+"""The one fitting path: this learner, on these rows and predictors, with this augmentation."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tallwide.data.batch import Batch, Selection
+from tallwide.data.pool import LocalPool, Pool
+from tallwide.data.prepare import Prepared
+from tallwide.data.target import Target
+from tallwide.learners import learner
+from tallwide.learners.lesson import Feed, Lesson
+from tallwide.metrics.scores import Scores
+from tallwide.model.ensemble import Ensemble, Member
+from tallwide.preprocess.learn import Predictors, learn_recipe
+from tallwide.settings.schema import Augment, Model, Settings
+from tallwide.team import Team
+from tallwide.training.sizing import block_rows
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Order:
+    """A request for one fit."""
+
+    target: Target
+    predictors: Predictors
+    rows: Selection
+    validation: Selection | None = None
+    """Decides when to stop, and is otherwise not learned from."""
+    learner: Model = field(default_factory=Model)
+    augment: Augment = field(default_factory=Augment)
+    seed: int = 0
+    block_rows: int | None = None
+    use_every_row: bool = True
+
+    @classmethod
+    def of(cls, prepared: Prepared, settings: Settings, rows: Selection) -> "Order":
+        """The job's own choices, on all its predictors."""
+        types = prepared.source.schema.types
+        kinds = {name: prepared.roles.kinds[name] for name in prepared.roles.predictors}
+        predictors = Predictors(
+            kinds, {name: getattr(types[name], "tz", None) for name in kinds if kinds[name] == "time"}
+        )
+        train = settings.train
+        return cls(
+            prepared.target,
+            predictors,
+            rows,
+            None,
+            settings.model,
+            settings.augment,
+            settings.seed,
+            train.block_rows,
+            train.rows == "all",
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.predictors.names, *self.target.columns]
+
+    def validated_on(self, low: float, high: float) -> "Order":
+        return replace(self, rows=self.rows.outside(low, high), validation=self.rows.within(low, high))
+
+    def on(self, predictors: Sequence[str]) -> "Order":
+        return replace(self, predictors=self.predictors.only(predictors))
+
+    def tuned(self, **changes: Any) -> "Order":
+        return replace(self, learner=self.learner.model_copy(update=changes))
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Ensemble
+    rows_used: int
+    details: dict[str, Any]
+    gains: dict[str, float]
+    seconds: float
+
+    def score(self, pool: Pool, rows: Selection) -> Scores:
+        return score(self.model, pool, rows, ranked=False)
+
+
+def fit(order: Order, pool: Pool, advance: Callable[[float], None] = lambda rounds: None) -> Fit:
+    started = time.perf_counter()
+    chosen = learner(order.learner.kind)
+    max_bin = order.learner.params.get("max_bin")
+    recipe, noise = learn_recipe(
+        pool,
+        order.rows,
+        order.predictors,
+        order.target,
+        order.augment,
+        chosen.FOR_TREES,
+        max_bin and max(1, max_bin - 6),
+    )
+    validation = order.validation if order.validation and pool.count(order.validation) else None
+    per_block = order.block_rows or block_rows(len(recipe.feature_columns), len(order.target.classes))
+    lesson = Lesson(
+        pool=pool,
+        feed=Feed(recipe, order.target, noise),
+        rows=order.rows,
+        validation=validation,
+        settings=order.learner,
+        seed=order.seed,
+        block_rows=math.ceil(per_block / (1 + noise.copies)),
+        use_every_row=order.use_every_row,
+        advance=advance,
+    )
+    fitted = (chosen if recipe.encoders else learner("constant")).fit(lesson)
+    gains = dict.fromkeys(recipe.columns, 0.0)
+    for column, gain in zip(recipe.feature_columns, np.ravel(fitted.gains), strict=False):
+        gains[column] += float(gain)
+    kinds = dict(order.predictors.kinds)
+    model = Ensemble(order.target, [Member(recipe.for_scoring(), fitted.predictor)], kinds, kinds)
+    return Fit(model, fitted.rows_used, fitted.details, gains, time.perf_counter() - started)
+
+
+def score(model: Ensemble, pool: Pool, rows: Selection, ranked: bool = True) -> Scores:
+    return pool.summarise(
+        partial(model.score, ranked=ranked), rows, [*model.predictors, *model.target.columns]
+    )
+
+
+def side_by_side(team: Team, gathered: Any, jobs: Iterable[Callable[[Pool], T]]) -> Iterator[tuple[int, T]]:
+    """Run each job on one thread, on rows gathered into memory. Yields positions and results as they finish."""
+    # Dask sends a task where its data is, so every worker needs a copy to be given any.
+    team.wait([team.submit(len, gathered, on=address) for address in team.addresses])
+    futures = (team.submit(partial(_in_memory, job), gathered) for job in jobs)
+    for position, future in team.completed(futures, window=team.threads):
+        yield position, team.result(future)
+
+
+def all_side_by_side(team: Team, gathered: Any, jobs: Iterable[Callable[[Pool], T]]) -> list[T]:
+    return [result for _, result in sorted(side_by_side(team, gathered, jobs), key=lambda pair: pair[0])]
+
+
+def _in_memory(job: Callable[[Pool], T], batch: Batch) -> T:
+    return job(LocalPool(batch))
