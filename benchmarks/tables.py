@@ -23,15 +23,17 @@ def _floats(values: np.ndarray) -> Columns:
 def _mixed(law: np.random.Generator, draw: np.random.Generator, rows: int) -> tuple[Columns, np.ndarray]:
     """44 floats, 9 of them with nulls, and 6 strings. 22 columns are irrelevant."""
     x = draw.standard_normal((44, rows), dtype=np.float32)
-    slopes = law.uniform(0.1, 0.5, 12) * law.choice([-1, 1], 12)
-    signal = slopes @ x[:12] + np.sin(2 * x[12:16]).sum(axis=0) / 2 + (x[16:18] > 0.5).sum(axis=0) * 0.8
-    signal += 0.5 * x[18] * x[19] + 0.4 * np.abs(x[20]) + 0.3 * x[21] ** 2 + 0.5 * x[22] * (x[23] > 0)
-    columns = _floats(x)
+    columns = _floats(x.copy())
+    signal = np.zeros(rows)
     for index in (0, 3, 6, 12, 16, 20, 25, 30, 35):
         missing = draw.random(rows) < 0.05
-        columns[f"x{index}"] = pa.array(x[index], mask=missing)
-        if index < 12:
-            signal += missing * (0.5 - slopes[index] * x[index])
+        columns[f"x{index}"] = pa.array(columns[f"x{index}"], mask=missing)
+        # The signal follows what can be seen, so that nulls do not raise the floor.
+        x[index, missing] = 0
+        signal += 0.5 * missing * (index < 12)
+    signal += (law.uniform(0.1, 0.5, 12) * law.choice([-1, 1], 12)) @ x[:12]
+    signal += np.sin(2 * x[12:16]).sum(axis=0) / 2 + (x[16:18] > 0.5).sum(axis=0) * 0.8
+    signal += 0.5 * x[18] * x[19] + 0.4 * np.abs(x[20]) + 0.3 * x[21] ** 2 + 0.5 * x[22] * (x[23] > 0)
     for index, (levels, effect) in enumerate([(4, 0.5), (12, 0.4), (60, 0.4), (1000, 0.3), (8, 0), (200, 0)]):
         codes = (levels * draw.random(rows) ** 2).astype(int)
         signal += effect * law.standard_normal(levels)[codes]
@@ -44,7 +46,9 @@ def _dense(law: np.random.Generator, draw: np.random.Generator, rows: int) -> tu
     x = draw.standard_normal((40, rows), dtype=np.float32)
     signal = law.uniform(-0.25, 0.25, 40) @ x
     for first, second, third in law.integers(0, 38, (24, 3)):
-        signal += law.uniform(0.2, 0.5) * np.tanh(x[first]) * (x[second] if third % 2 else x[second] > x[third])
+        signal += (
+            law.uniform(0.2, 0.5) * np.tanh(x[first]) * (x[second] if third % 2 else x[second] > x[third])
+        )
     return _floats(x), signal
 
 

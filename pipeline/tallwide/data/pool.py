@@ -121,7 +121,7 @@ class ClusterPool(Pool):
 
     def count(self, rows: Selection) -> int:
         if rows not in self._counts:
-            self._counts[rows] = self.merged(self.each(partial(_summarise, rows, [], len), self.shards)) or 0
+            self._counts[rows] = self.merged(self.each(partial(_count, rows), self.shards))
         return self._counts[rows]
 
     def on_sample(
@@ -147,6 +147,10 @@ class ClusterPool(Pool):
 
 def _summarise(rows: Selection, columns: list[str], function: Callable[[Batch], T], shard: Rows) -> T:
     return merge_all(map(function, shard.batches(rows, columns)))
+
+
+def _count(rows: Selection, shard: Rows) -> int:
+    return sum(map(len, shard.batches(rows, [])))
 
 
 def _collect(rows: Selection, columns: list[str], shard: Rows) -> Batch | None:

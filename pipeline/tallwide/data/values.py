@@ -40,7 +40,8 @@ def value_hashes(values: np.ndarray) -> np.ndarray:
     """Equal values hash alike whatever their type, and null hashes to 0."""
     if values.dtype == np.uint64:
         return values
-    rounded = np.add(values, 0.0, dtype=np.float64, casting="unsafe")  # Adding zero folds -0.0 into 0.0.
+    with np.errstate(invalid="ignore"):  # Signalling NaNs are nulls like any other.
+        rounded = np.add(values, 0.0, dtype=np.float64, casting="unsafe")  # Adding zero makes -0.0 into 0.0.
     bits = rounded.view(np.uint64)
     if values.itemsize > 8:
         bits = bits + mix((values - rounded).astype(np.float64).view(np.uint64)) * (values != rounded)

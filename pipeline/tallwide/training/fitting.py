@@ -48,13 +48,15 @@ class Order:
         predictors = Predictors(
             kinds, {name: getattr(types[name], "tz", None) for name in kinds if kinds[name] == "time"}
         )
-        train = settings.train
+        train, learner = settings.train, settings.model
+        if train.predictors == "all":
+            learner = learner.model_copy(update={"params": {"colsample_bytree": 1.0} | learner.params})
         return cls(
             prepared.target,
             predictors,
             rows,
             None,
-            settings.model,
+            learner,
             settings.augment,
             settings.seed,
             train.block_rows,

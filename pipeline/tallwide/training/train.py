@@ -23,6 +23,7 @@ from tallwide.training.fitting import Fit, Order, fit, score, side_by_side
 from tallwide.training.screening import screen
 
 _FOLDS = 5
+_LEAST_ROWS_TO_VALIDATE = 10
 _VALIDATION_ROWS = 100_000
 _VALIDATION_EVENTS = 2_000
 
@@ -126,7 +127,7 @@ def _suspects(order: Order, sample: Any) -> list[str]:
 def _plan_fits(order: Order, prepared: Prepared, settings: Settings, in_memory: bool) -> list[Order]:
     """One order for each member of the model."""
     rows, classes = prepared.pool.count(NOT_TEST), len(prepared.class_rows)
-    if settings.model.rounds:
+    if settings.model.rounds or rows < _LEAST_ROWS_TO_VALIDATE:
         return [replace(order, seed=order.seed + index) for index in range(settings.train.folds or 1)]
     cheap = in_memory and rows * (len(order.columns) + 10) * (classes if classes > 2 else 1) <= 2_000_000
     folds = 1 if settings.split.time else settings.train.folds or (_FOLDS if cheap else 1)
