@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
 from measure import loss_of, record, tallwide
 from peers.in_memory import test_loss
 

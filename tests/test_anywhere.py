@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import make_frame, write_parts
 
 import tallwide
+from conftest import make_frame, write_parts
 from tallwide import InputError
 
 

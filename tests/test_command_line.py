@@ -12,8 +12,9 @@ import time
 import pandas as pd
 import psutil
 import pytest
-from conftest import command, command_json, make_frame, write_parts
 from distributed import LocalCluster
+
+from conftest import command, command_json, make_frame, write_parts
 
 
 @pytest.fixture(scope="module")

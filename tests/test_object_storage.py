@@ -3,9 +3,9 @@
 import fsspec
 import pandas as pd
 import pytest
-from conftest import QUICK, make_frame
 
 import tallwide
+from conftest import QUICK, make_frame
 from tallwide import InputError
 
 

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import make_frame, write_parts
 
 import tallwide
+from conftest import make_frame, write_parts
 from tallwide import InputError
 from tallwide.api.job import Job
 from tallwide.data.values import to_values

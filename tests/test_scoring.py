@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from conftest import QUICK, make_frame, write_parts
 from sklearn.metrics import r2_score
 
 import tallwide
+from conftest import QUICK, make_frame, write_parts
 from tallwide import InputError
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import make_frame, prepared_from, write_parts
 from hypothesis import given
 from hypothesis import strategies as st
 
+from conftest import make_frame, prepared_from, write_parts
 from tallwide import InputError
 from tallwide.data.batch import NOT_TEST, TEST
 from tallwide.data.identity import content_hashes, earlier_duplicates, row_keys, runs_in_range

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from conftest import QUICK, make_frame, write_parts
 from distributed import get_task_stream
 
 import tallwide
+from conftest import QUICK, make_frame, write_parts
 from tallwide import InputError
 
 pytestmark = pytest.mark.usefixtures("cluster")

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 from tallwide.errors import InputError, TallwideError
 
 if TYPE_CHECKING:
+    from tallwide import study
     from tallwide.api.model import Model, load
     from tallwide.api.tables import inspect
     from tallwide.api.training import train
     from tallwide.results import Result
 
-__all__ = ["InputError", "Model", "Result", "TallwideError", "inspect", "load", "train"]
+__all__ = ["InputError", "Model", "Result", "TallwideError", "inspect", "load", "study", "train"]
 
 # Imported on first use, so that `tallwide --help` and each worker pay only for what they need.
 _HOMES = {
@@ -26,6 +27,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"tallwide.{_HOMES[name]}"), name)
+    if name == "study":
+        return import_module("tallwide.study")
     if name == "__version__":
         return import_module("importlib.metadata").version("tallwide")
     raise AttributeError(f"module 'tallwide' has no attribute {name!r}")

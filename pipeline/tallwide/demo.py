@@ -1,10 +1,12 @@
-"""The main job on real data: 2013's flights from New York, with the weather at departure."""
+"""The main job and the size study on real data: 2013's flights from New York, with the weather."""
 
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from tallwide import progress, study
+from tallwide.api.job import Job
 from tallwide.api.training import train
 from tallwide.errors import InputError
 from tallwide.results import Result
@@ -14,7 +16,7 @@ _KNOWN_ONLY_LATER = ["dep_time", "dep_delay", "arr_time", "air_time"]
 
 
 def write_flights(folder: Path) -> None:
-    """One Parquet file for each month, in hive folders."""
+    """Parquet files in a hive folder for each month."""
     import pandas as pd
 
     # Importing the package would need pkg_resources, which current setuptools no longer has.
@@ -30,9 +32,30 @@ def write_flights(folder: Path) -> None:
 
 
 def demo(**settings: Any) -> Result:
-    settings = {name: value for name, value in settings.items() if value is not None}
-    with tempfile.TemporaryDirectory(prefix="tallwide-") as folder:
-        write_flights(Path(folder) / "flights")
-        return train(
-            Path(folder) / "flights", "arr_delay", **{"out": "tallwide-demo", "overwrite": True, **settings}
+    """Writes the study's report to `out`, and the model to `out/model`."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    defaults = {
+        "out": "tallwide-demo",
+        "overwrite": "out" not in given,
+        "data.groups": {"weather": WEATHER},
+        "study.segment": "origin",
+    }
+    settings = defaults | given
+    with tempfile.TemporaryDirectory(prefix="tallwide-") as scratch:
+        data = Path(scratch) / "flights"
+        write_flights(data)
+        job = Job.of(
+            data, settings.get("config"), {name: it for name, it in settings.items() if name != "config"}
         )
+        with job.output() as folder:
+            assert folder
+            trained = train(data, "arr_delay", **settings | {"out": None})
+            progress.say(f"\n{trained}\n")
+            trained.model.save(str(folder / "model"), storage=job.settings.storage)
+            trained.save(folder / "model")
+            studied = study.size(data, "arr_delay", **settings | {"out": None})
+            result = Result(
+                "study size", studied.to_dict() | {"out": str(job.out), "train": trained.to_dict()}
+            )
+            result.save(folder)
+    return result

@@ -33,15 +33,16 @@ def train(
 
     # The heavy imports come after the cluster's start, and so run beside it.
     def check(source: "Source") -> None:
-        from tallwide.training.train import check_job
+        from tallwide.training.checks import check_job
 
         check_job(source, job.settings)
 
     def work(source: "Source", team: "Team") -> tuple["Trained", "Source"]:
         from tallwide.data.prepare import prepare
         from tallwide.training import train as stages
+        from tallwide.training.checks import check_cluster
 
-        stages.check_cluster(source, job.settings, team)
+        check_cluster(source, job.settings, team)
         return stages.train(prepare(source, job.settings, team), job.settings), source
 
     with job.output() as folder:

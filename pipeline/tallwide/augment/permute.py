@@ -18,13 +18,11 @@ class Permutation:
 
     donors: Columns
     sources: Mapping[str, str]
-    """The column that each new or replaced column is drawn from."""
-    together: str | None = None
-    """With a name, all the columns come from one donor row, which keeps them consistent with each other."""
+    """The column that each new column is drawn from."""
 
     def applied(self, batch: Batch) -> Batch:
         drawn = {}
         for name, source in self.sources.items():
             donors = self.donors[source]
-            drawn[name] = donors[choice(batch.keys, len(donors), "permute", self.together or name)]
+            drawn[name] = donors[choice(batch.keys, len(donors), "permute", name)]
         return batch.with_columns(drawn)

@@ -28,6 +28,8 @@ def dispatch(arguments: Namespace) -> Result:
         if command == "predict":
             return model.predict(data, keep=arguments.keep, **options)
         return model.evaluate(data, **options)
+    if command == "study":
+        return getattr(tallwide.study, arguments.study)(data, **options)
     return getattr(tallwide, command)(data, **options)
 
 

@@ -28,6 +28,12 @@ def build_parser() -> argparse.ArgumentParser:
         "--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output (repeats)"
     )
     _command(commands, "evaluate", "measure a model on rows that have the target", *scoring)
+    purpose = "measure what limits the model"
+    studies = commands.add_parser("study", help=purpose).add_subparsers(
+        dest="study", metavar="STUDY", required=True
+    )
+    _command(studies, "size", "would more rows or more predictors help?", ["data"], _FITTING)
+    _command(studies, "noise", "how much of the error is noise?", ["data"], ("on", *_FITTING))
     return parser
 
 
@@ -39,7 +45,7 @@ def _command(
     flags: Sequence[str],
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(
-        name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False
+        name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}", allow_abbrev=False
     )
     if "model_path" in inputs:
         parser.add_argument("model_path", metavar="MODEL", help="a model folder")

@@ -11,6 +11,7 @@ for _name in (
     "pandas",
     "scipy.special",
     "tallwide.training.train",
+    "tallwide.studies.trial",
     "tallwide.learners.boosted",
     "tallwide.data.parquet",
 ):

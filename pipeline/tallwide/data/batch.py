@@ -79,14 +79,8 @@ class Batch:
     def with_columns(self, changed: Columns) -> "Batch":
         return replace(self, columns=self.columns | changed)
 
-    def in_key_order(self) -> "Batch":
-        return self.take(np.argsort(self.keys))
-
-    def select(self, selection: Selection, columns: Sequence[str], most: int | None = None) -> "Batch":
-        """This batch must be in key order."""
-        return self.take(selection.positions(self.keys, self.places)[:most], columns)
-
     def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator["Batch"]:
+        """This batch must be in key order."""
         positions = selection.positions(self.keys, self.places)
         size = batch_rows(len(columns))
         for start in range(0, len(positions), size):

@@ -88,7 +88,7 @@ class Stored:
 def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, payloads: Any) -> Stored:
     stored = Stored()
     target, split = settings.data.target, settings.split
-    named = [name for name in kinds if name == target or kinds[name] == "text"]
+    named = [name for name in kinds if name in (target, settings.study.segment) or kinds[name] == "text"]
     for table in partition.tables(payloads):
         columns = {name: to_values(table[name], kind) for name, kind in kinds.items()}
         usable = usable_rows(columns, kinds, str(target), settings.data.weight)

@@ -3,16 +3,19 @@
 Both pools give the same answers, so each stage of fitting is written once.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from tallwide.data.batch import Batch, Rows, Selection, concatenate
+from tallwide.data.source import batch_rows
 from tallwide.summaries import merge_all
 
 if TYPE_CHECKING:
@@ -24,12 +27,17 @@ T = TypeVar("T")
 _FAN_IN = 8
 
 
+class Change(Protocol):
+    def applied(self, batch: Batch) -> Batch: ...
+
+
 class Pool(ABC):
     """A handle is a value that stays with the worker that made it."""
 
     shards: list[Any]
     """A handle on each worker's `Rows`."""
     threads: list[int]
+    _counts: dict[Selection, int]
 
     @abstractmethod
     def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
@@ -60,7 +68,26 @@ class Pool(ABC):
         return self.merged(self.each(partial(_summarise, rows, list(columns)), shared, self.shards))
 
     def count(self, rows: Selection) -> int:
-        return self.summarise(len, rows, []) or 0
+        if rows not in self._counts:
+            self._counts[rows] = self.merged(self.each(partial(_count, rows), self.shards))
+        return self._counts[rows]
+
+    def sample(self, rows: Selection, size: int, repeat: int = 0) -> Selection:
+        """Exactly `size` of the rows, or all there are. Each repeat takes the next ones in key order."""
+        first = self._key_at(rows, size * repeat) if repeat else rows.keys[0]
+        return replace(rows, keys=(first, self._key_at(rows, size * (repeat + 1))))
+
+    def changed(self, change: Change | None) -> Self:
+        """The same rows, with a change made to them as they are read."""
+        if change is None:
+            return self
+        changed = copy.copy(self)
+        changed.shards = self.each(_Changed, [self.share(change)] * len(self.shards), self.shards)
+        return changed
+
+    @abstractmethod
+    def _key_at(self, rows: Selection, rank: int) -> int:
+        """The key that has `rank` of the rows below it, or one above them all."""
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
@@ -73,6 +100,7 @@ class LocalPool(Pool):
         self.batch = batch
         self.shards = [batch]
         self.threads = [threads]
+        self._counts = {}
 
     def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
         return [function(*(entries[0] for entries in handles))]
@@ -89,10 +117,14 @@ class LocalPool(Pool):
     def on_sample(
         self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
     ) -> T:
-        return function(self.batch.select(rows, columns, size))
+        return function(_join(size, _collect(self.sample(rows, size), list(columns), self.shards[0])))
 
     def merged(self, handles: list[Any]) -> Any:
         return handles[0]
+
+    def _key_at(self, rows: Selection, rank: int) -> int:
+        keys = self.batch.keys[rows.positions(self.batch.keys, self.batch.places)]
+        return int(keys[rank]) if rank < len(keys) else int(keys.max(initial=0)) + 1
 
 
 class ClusterPool(Pool):
@@ -102,7 +134,7 @@ class ClusterPool(Pool):
         self.shards = list(shards.values())
         threads = {member.address: member.threads for member in team.members}
         self.threads = [threads[address] for address in shards]
-        self._counts: dict[Selection, int] = {}
+        self._counts = {}
 
     def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
         return [
@@ -119,11 +151,6 @@ class ClusterPool(Pool):
     def wait(self, handles: Sequence[Any]) -> None:
         self.team.wait(handles)
 
-    def count(self, rows: Selection) -> int:
-        if rows not in self._counts:
-            self._counts[rows] = self.merged(self.each(partial(_count, rows), self.shards))
-        return self._counts[rows]
-
     def on_sample(
         self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
     ) -> T:
@@ -134,8 +161,17 @@ class ClusterPool(Pool):
     def gather(self, rows: Selection, columns: Sequence[str], size: int | None = None) -> "Future":
         """The rows, or the first `size` of them, as one batch in key order on the first worker."""
         if size is not None:
-            rows = rows.part(0, (size + 8 * math.sqrt(size) + 30) / max(self.count(rows), 1))
-        pieces = self.each(partial(_collect, rows, list(columns)), self.shards)
+            rows = rows.part(0, (size + _slack(size)) / max(self.count(rows), 1))
+        return self.gather_all([rows], columns, size)
+
+    def gather_all(
+        self, parts: Sequence[Selection], columns: Sequence[str], size: int | None = None
+    ) -> "Future":
+        pieces = [
+            piece
+            for rows in parts
+            for piece in self.each(partial(_collect, rows, list(columns)), self.shards)
+        ]
         return self.team.submit(partial(_join, size), *pieces, on=self.addresses[0])
 
     def merged(self, handles: list[Any]) -> Any:
@@ -143,6 +179,39 @@ class ClusterPool(Pool):
             groups = (handles[start : start + _FAN_IN] for start in range(0, len(handles), _FAN_IN))
             handles = [self.team.submit(merge_all, group) for group in groups]
         return merge_all(self.fetch(handles))
+
+    def _key_at(self, rows: Selection, rank: int) -> int:
+        count = self.count(rows)
+        if rank >= count:
+            return rows.keys[1]
+        # Keys are uniform, so only a narrow window can hold this rank.
+        start, stop = max(0, (rank - _slack(rank)) / count), (rank + _slack(rank)) / count
+        keys = np.sort(
+            np.concatenate(self.fetch(self.each(partial(_keys, rows.part(start, stop)), self.shards)))
+        )
+        return int(keys[rank - self.count(rows.part(0, start))])
+
+
+@dataclass(frozen=True)
+class _Changed:
+    change: Change
+    rows: Rows
+
+    def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator[Batch]:
+        # Columns that a change adds have a NUL in their names, and may far outnumber the stored ones.
+        size = batch_rows(len(columns))
+        for batch in self.rows.batches(selection, [name for name in columns if "\0" not in name]):
+            for start in range(0, len(batch), size):
+                piece = batch.take(slice(start, start + size))
+                yield self.change.applied(piece) if columns else piece
+
+
+def _slack(rank: int) -> float:
+    return 8 * math.sqrt(rank) + 30
+
+
+def _keys(rows: Selection, shard: Rows) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.uint64), *(batch.keys for batch in shard.batches(rows, []))])
 
 
 def _summarise(rows: Selection, columns: list[str], function: Callable[[Batch], T], shard: Rows) -> T:

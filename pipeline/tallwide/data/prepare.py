@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any
 
@@ -17,12 +17,13 @@ from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.identity import earlier_duplicates, runs_in_range
 from tallwide.data.ingest import Intake, Stored, ingest
 from tallwide.data.pool import ClusterPool
-from tallwide.data.roles import Roles, assign_roles
+from tallwide.data.roles import Roles, assign_roles, predictor_groups
 from tallwide.data.source import Source
 from tallwide.data.split import Splitter
 from tallwide.data.target import Target, infer_task, label_names
 from tallwide.data.values import to_values, value_hashes
 from tallwide.errors import InputError
+from tallwide.hashing import KEY_SPACE
 from tallwide.settings.schema import Settings
 from tallwide.summaries import Grouped, merge_all
 from tallwide.team import Team
@@ -44,6 +45,11 @@ class Prepared:
     class_rows: list[int]
     """Rows of each class, test rows aside."""
 
+    @cached_property
+    def fingerprint(self) -> tuple[int, int]:
+        """The same for the same rows, in whatever files."""
+        return self.intake.rows, self.pool.summarise(_sum_keys, NOT_TEST, []) % KEY_SPACE
+
     def level_names(self, column: str) -> dict[int, str]:
         """The text behind each hash, for a column with few enough levels to list."""
         distinct = self.intake.distinct.get(column)
@@ -58,6 +64,7 @@ def check_roles(source: Source, settings: Settings) -> Roles:
     if settings.data.target is None:
         raise InputError("Name the column to predict with --target (data.target).")
     roles = assign_roles(source.schema, settings)
+    predictor_groups(roles, settings)
     if not source.rows:
         raise InputError(f"{source.name} has no rows{' that pass data.filter' if source.filters else ''}.")
     if not roles.predictors:
@@ -165,6 +172,10 @@ def _training_classes(pool: ClusterPool, name: str, labels: pa.Array) -> tuple[p
     labels = labels.sort()
     rows = [counts.pop(value, 0) for value in to_values(labels, "text").tolist()]
     return labels.filter([count > 0 for count in rows]), [count for count in rows if count]
+
+
+def _sum_keys(batch: Batch) -> int:
+    return int(batch.keys.sum())
 
 
 def _count_classes(name: str, batch: Batch) -> Grouped:

@@ -1,5 +1,6 @@
 """What each column is for, as far as the schema and the settings say."""
 
+import fnmatch
 import re
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from tallwide.data.schema import KIND_NAMES, Kind, Schema
 from tallwide.data.values import is_null
-from tallwide.errors import InputError
+from tallwide.errors import InputError, suggestion
 from tallwide.settings.schema import Settings
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|uuid|index|rowid))$|[a-z](Id|ID)$|^Unnamed: 0$")
@@ -26,12 +27,14 @@ class Roles:
 
 def assign_roles(schema: Schema, settings: Settings) -> Roles:
     data, split = settings.data, settings.split
+    replicates = settings.study.replicates
     special = {
         "target": ("data.target", data.target),
         "weight": ("data.weight", data.weight),
         "split": ("split.column", split.column),
         "group": ("split.group", split.group),
         "time": ("split.time", split.time),
+        "replicates": ("study.replicates", None if replicates == split.group else replicates),
     }
     role = dict.fromkeys(schema.types, "predictor")
     reasons = {}
@@ -69,6 +72,21 @@ def assign_roles(schema: Schema, settings: Settings) -> Roles:
     )
 
 
+def predictor_groups(roles: Roles, settings: Settings) -> dict[str, list[str]]:
+    """The members of each group in `data.groups`, which may be given by pattern."""
+    groups = {}
+    for group, patterns in settings.data.groups.items():
+        members: set[str] = set()
+        for pattern in patterns:
+            if not (matched := [pattern] if pattern in roles.role else fnmatch.filter(roles.role, pattern)):
+                raise InputError(
+                    f"data.groups.{group} names {pattern!r}, which is not a column. {suggestion(pattern, roles.role)}"
+                )
+            members.update(matched)
+        groups[group] = [name for name in roles.predictors if name in members]
+    return groups
+
+
 def expand(schema: Schema, names: list[str], setting: str) -> list[str]:
     """A struct's name stands for all its fields."""
     expanded = []
@@ -100,6 +118,7 @@ def _check_kind(purpose: str, setting: str, column: str, kind: Kind) -> None:
         "split": ("text",),
         "group": ("number", "text", "time"),
         "time": ("number", "time"),
+        "replicates": ("number", "text", "time"),
     }[purpose]
     if kind not in allowed:
         wanted = "'train' or 'test'" if purpose == "split" else " or ".join(KIND_NAMES[it] for it in allowed)

@@ -11,7 +11,7 @@ from tallwide.data.batch import Selection
 from tallwide.data.pool import ClusterPool
 from tallwide.errors import InputError
 from tallwide.learners.collective import together
-from tallwide.learners.growing import Grown, Growth, grow, shortened
+from tallwide.learners.growing import Grown, Growth, grow, shortened, total_gains
 from tallwide.learners.lesson import Fitted, Lesson
 from tallwide.learners.links import Link
 from tallwide.learners.matrix import hold_block, stash_margins
@@ -77,9 +77,7 @@ def fit(lesson: Lesson) -> Fitted:
 
     kept = (stopping and stopping.best_round) or sum(each.rounds for each in grown)
     segments = _first_rounds(grown, kept)
-    gains = np.zeros(len(recipe.feature_columns))
-    for each in grown:
-        gains[list(each.gains)] += list(each.gains.values())
+    gains = total_gains(grown, len(recipe.feature_columns))
     ends_with_link = our_gradients or link.kind != "identity"
     trees = Trees(segments, start.tolist(), link if ends_with_link else None)
     used = (

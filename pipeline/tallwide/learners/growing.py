@@ -22,6 +22,8 @@ class Growth:
     first_round: int
     rounds: int
     stopping: Stopping | None
+    boosting: bool = True
+    """Otherwise every tree fits the outcome afresh, as in a forest."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def grow(growth: Growth, block: Block, validation: Block | None, threads: int) -
                 block.matrix.set_weight(weights)
             booster.update(block.matrix, rounds)
         else:
-            slopes, curvatures = growth.link.gradients(_margins(booster, block), block.labels)
+            margins = _margins(booster, block) if growth.boosting else block.margins
+            slopes, curvatures = growth.link.gradients(margins, block.labels)
             if weights is not None:
                 slopes, curvatures = slopes * weights[:, None], summable(curvatures * weights[:, None])
             elif growth.link.kind != "identity":
@@ -67,13 +70,20 @@ def grow(growth: Growth, block: Block, validation: Block | None, threads: int) -
         rounds += 1
         if stopping and validation and (growth.first_round + rounds) % stopping.stride == 0:
             stopping = stopping.after(growth.first_round + rounds, booster.eval(validation.matrix))
-    for each in held:
+    for each in held if growth.boosting else []:
         each.margins = _margins(booster, each)
     gains = {
         int(name[1:]): float(np.sum(gain))
         for name, gain in booster.get_score(importance_type="total_gain").items()
     }
     return Grown(bytes(booster.save_raw()), rounds, stopping, gains)
+
+
+def total_gains(grown: list[Grown], features: int) -> np.ndarray:
+    gains = np.zeros(features)
+    for each in grown:
+        gains[list(each.gains)] += list(each.gains.values())
+    return gains
 
 
 def shortened(segment: bytes, rounds: int) -> bytes:

@@ -11,7 +11,7 @@ from tallwide.preprocess.outcome import Outcome
 class Link(Learned):
     """Margins have one column, or one for each of three or more classes."""
 
-    kind: Literal["identity", "logistic", "softmax"]
+    kind: Literal["identity", "logistic", "softmax", "shares"]
     centre: float = 0.0
     scale: float = 1.0
 
@@ -21,10 +21,17 @@ class Link(Learned):
             return cls(kind="identity", centre=outcome.constant[0], scale=outcome.scale)
         return cls(kind="logistic" if len(outcome.constant) == 2 else "softmax")
 
+    @classmethod
+    def averaging(cls, outcome: Outcome) -> "Link":
+        """For trees whose leaves hold means: of the outcome, or of the class indicators."""
+        return cls.of(outcome) if len(outcome.constant) == 1 else cls(kind="shares")
+
     def start(self, outcome: Outcome) -> np.ndarray:
         """The margin of the best constant."""
         if self.kind == "identity":
             return (outcome.constant - self.centre) / self.scale
+        if self.kind == "shares":
+            return outcome.constant[1:] if len(outcome.constant) == 2 else outcome.constant
         logs = np.log(outcome.constant)
         return np.diff(logs) if self.kind == "logistic" else logs
 
@@ -32,7 +39,7 @@ class Link(Learned):
         return (outcomes - self.centre) / self.scale
 
     def means(self, margins: np.ndarray) -> np.ndarray:
-        if self.kind == "identity":
+        if self.kind in ("identity", "shares"):
             return margins
         if self.kind == "logistic":
             return 1 / (1 + np.exp(-margins.clip(-36, 36)))
@@ -41,15 +48,18 @@ class Link(Learned):
 
     def predictions(self, margins: np.ndarray) -> np.ndarray:
         means = self.means(margins.astype(np.float64))
-        return np.hstack([1 - means, means]) if self.kind == "logistic" else self.centre + self.scale * means
+        if self.kind == "identity":
+            return self.centre + self.scale * means
+        shares = np.hstack([1 - means, means]) if means.shape[1] == 1 else means
+        if self.kind == "shares":
+            shares = shares.clip(1e-7, 1)
+            shares /= shares.sum(axis=1, keepdims=True)
+        return shares
 
     def gradients(self, margins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first and second derivatives of squared error or log loss."""
-        means = self.means(margins)
-        if self.kind == "identity":
-            return means - labels[:, None], np.ones_like(means)
-        curvature = np.maximum(means * (1 - means), 1e-7)
-        if self.kind == "logistic":
-            return means - labels[:, None], curvature
-        classes = means.shape[1]
-        return means - (labels[:, None] == np.arange(classes)), curvature * (classes / (classes - 1))
+        means, width = self.means(margins), margins.shape[1]
+        slopes = means - (labels[:, None] if width == 1 else labels[:, None] == np.arange(width))
+        if self.kind in ("identity", "shares"):
+            return slopes, np.ones_like(means)
+        return slopes, np.maximum(means * (1 - means), 1e-7) * (width / max(width - 1, 1))

@@ -70,7 +70,10 @@ def hold_block(
     reference, max_bin = _reference(feed.recipe)
     matrix = xgboost.QuantileDMatrix(_Reader(encoded), ref=reference, max_bin=max_bin, nthread=threads)
     weighted = bool(np.any(weights != 1))
-    matrix.set_info(label=labels, weight=weights if weighted else None)
+    # XGBoost takes the number of outputs from the labels' shape.
+    indicators = link.kind == "shares" and len(start) > 1
+    shown = labels[:, None] == np.arange(len(start)) if indicators else labels
+    matrix.set_info(label=shown.astype(np.float32, copy=False), weight=weights if weighted else None)
     return Block(matrix, labels, weights if weighted else None, keys, margins, max_bin)
 
 

@@ -36,14 +36,25 @@ def user_parameters(settings: Model) -> dict[str, Any]:
 
 
 def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
-    small = rows < 20_000
-    return {
-        "learning_rate": 0.05 if small else 0.1,
-        "max_depth": 6 if small else 8,
-        "colsample_bytree": 0.5 if columns > 8 else 1.0,
-        "subsample": 0.7 if small else 1.0,
-        "min_child_weight": 1.0 if classes else 5.0,
-        "reg_lambda": 1.0 if small else 10.0,
+    """They change smoothly with the rows, so that learning curves have no steps of our making."""
+
+    def by_size(at_hundreds: float, at_ten_thousands: float, at_millions: float) -> float:
+        logs = np.log([at_hundreds, at_ten_thousands, at_millions])
+        return float(f"{np.exp(np.interp(np.log(rows), np.log([300, 30_000, 1_000_000]), logs)):.2g}")
+
+    if not classes:
+        leaves = {"min_child_weight": by_size(2, 5, 10), "reg_lambda": by_size(2, 8, 30)}
+    elif classes == 2:
+        leaves = {"min_child_weight": by_size(0.05, 1, 1), "reg_lambda": by_size(0.3, 8, 20)}
+    else:
+        leaves = {"min_child_weight": by_size(0.003, 0.2, 1), "reg_lambda": by_size(0.03, 1, 10)}
+    return leaves | {
+        "learning_rate": by_size(0.05, 0.1, 0.2),
+        # Each class's tree has a narrower task, and stays small unless depth pays.
+        "max_depth": 8 if classes > 2 else 6,
+        "colsample_bytree": 0.6 if columns > 8 else 1.0,
+        "colsample_bynode": 0.8 if columns > 3 else 1.0,
+        "subsample": by_size(0.75, 0.9, 1) if rows < 200_000 else 1.0,
     }
 
 

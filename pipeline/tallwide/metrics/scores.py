@@ -89,6 +89,12 @@ class Scores:
     def constant_loss(self) -> float:
         return float(self._loss(self.sums.sum(axis=1), _CONSTANT_LOSS))
 
+    def of_constant(self) -> "Scores":
+        """Enough of a constant prediction's scores to compare losses with."""
+        sums = self.sums.copy()
+        sums[_LOSS] = sums[_CONSTANT_LOSS]
+        return Scores(self.rows, sums, {})
+
     def loss_less(self, other: "Scores") -> Estimate:
         """The paired difference from another model's loss on the same rows."""
         both = np.vstack([self.sums[:2], other.sums[:2]])

@@ -16,7 +16,7 @@ from tallwide.preprocess.recipe import Recipe
 
 FORMAT = 1
 MANIFEST = "model.json"
-_FORMS = ("trees",)
+_FORMS = ("trees", "linear")
 _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 
 

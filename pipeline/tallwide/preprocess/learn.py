@@ -31,6 +31,11 @@ class Predictors:
     def names(self) -> list[str]:
         return list(self.kinds)
 
+    def with_copies(self, sources: Mapping[str, str]) -> "Predictors":
+        kinds = {copy: self.kinds[name] for copy, name in sources.items()}
+        zones = {copy: self.zones.get(name) for copy, name in sources.items()}
+        return Predictors({**self.kinds, **kinds}, {**self.zones, **zones})
+
     def only(self, names: Sequence[str]) -> "Predictors":
         kept = set(names)
         return Predictors({name: kind for name, kind in self.kinds.items() if name in kept}, self.zones)

@@ -26,7 +26,8 @@ class Section:
     table: Sequence[Mapping[str, Any]] = ()
     draw: Callable[["Figure"], None] | None = None
     in_summary: bool = False
-    """Whether the terminal shows it too."""
+    """Whether the terminal shows it."""
+    in_page: bool = True
 
 
 @dataclass(frozen=True)

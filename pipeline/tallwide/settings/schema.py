@@ -7,9 +7,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 from tallwide.settings.conditions import Condition, parse_conditions
 
 Task = Literal["regression", "classification"]
-Names = Annotated[
-    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
-]
+Kind = Literal["boosted", "linear", "tree", "forest"]
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str | int | float) else value)
+Names = Annotated[list[str], _ONE_OR_MANY]
 NonNegative = Annotated[float, Field(ge=0)]
 
 
@@ -37,6 +37,8 @@ class Data(Section):
     """Use only these predictors."""
     categorical: Names = []
     """Numeric columns whose values are labels, such as postcodes."""
+    groups: dict[str, Names] = {}
+    """Named groups of columns, to be valued together, such as `{weather = ["temp", "wind_*"]}`."""
     weight: str | None = None
     """A column of row weights, for fitting and for metrics."""
     filter: Annotated[list[Condition], BeforeValidator(parse_conditions)] = []
@@ -63,14 +65,16 @@ class Split(Section):
 
 
 class Model(Section):
-    kind: Literal["boosted"] = "boosted"
+    kind: Kind = "boosted"
     """The learner."""
     rounds: int | None = Field(None, ge=1)
-    """Boosting rounds. When set, there is no early stopping."""
+    """Boosting rounds, or a forest's trees. When set, there is no early stopping."""
     max_depth: int | None = Field(None, ge=1, le=24)
     """The depth of each tree. Unset, it suits the table's size."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     """The shrinkage of each round. Unset, it suits the table's size."""
+    penalty: NonNegative | None = None
+    """A linear model's ridge penalty on scaled features. Unset, validation rows choose it."""
     objective: str | None = None
     """An XGBoost objective, such as `count:poisson`. Unset: squared error or log loss."""
     params: dict[str, Any] = {}
@@ -100,6 +104,43 @@ class Augment(Section):
         if self.copies and not self.noise:
             raise ValueError("augment.copies would only repeat rows; set augment.noise too")
         return self
+
+
+class Importance(Section):
+    columns: int = Field(20, ge=0)
+    """How many predictors `train` measures, taking those the model uses most. 0 measures none."""
+    rows: int | None = Field(None, ge=10)
+    """The held-out rows to measure on. Unset, as many as take about a second."""
+
+
+class Study(Section):
+    models: Annotated[list[Kind], _ONE_OR_MANY] | None = None
+    """The learners to compare. Unset: `model.kind` if given, or else the study's own panel."""
+    max_rows: int | None = Field(None, ge=10)
+    """The most training rows for one fit. Unset: all for `size`, 20,000 for `noise`."""
+    max_seconds: float | None = Field(None, gt=0)
+    """A time budget. Fits that would overrun it are left out."""
+    rows: Annotated[list[Annotated[int, Field(ge=2)]], _ONE_OR_MANY] | None = None
+    """`size`: the numbers of training rows to measure. Unset, halvings of the largest."""
+    repeats: int | None = Field(None, ge=1, le=50)
+    """`size`: disjoint samples of each size. Unset, up to four where they are small."""
+    predictors: Literal["auto", "all", "random", "importance", "groups"] = "auto"
+    """`size`: how to choose fewer predictors. `auto` is every way; `all` skips the predictor axis."""
+    forecast_rows: Annotated[list[Annotated[int, Field(ge=2)]], _ONE_OR_MANY] | None = None
+    """`size`: the sizes to forecast. Unset: 2, 4 and 8 times the largest measured."""
+    tolerance: float = Field(0.01, gt=0, lt=1)
+    """`size`: the share of the loss that is worth having."""
+    segment: str | None = None
+    """`size`: a column whose values each get a curve. Unset, the classes do."""
+    on: Literal["outcome", "predictors", "irrelevant"] = "outcome"
+    """`noise`: where to add it."""
+    levels: Annotated[list[NonNegative], _ONE_OR_MANY] | None = None
+    """`noise`: standard deviations in the outcome's units, or shares of labels to flip; shares of each
+    predictor's standard deviation; or numbers of irrelevant predictors."""
+    replicates: str | None = None
+    """`noise`: a column that marks repeated measurements of one thing. Unset, rows with equal predictors are."""
+    measurement_error: NonNegative | None = None
+    """`noise`: the outcome's known error, as a standard deviation or a share of wrong labels."""
 
 
 class Cluster(Section):
@@ -140,6 +181,8 @@ class Settings(Section):
     model: Model = Model()
     train: Train = Train()
     augment: Augment = Augment()
+    importance: Importance = Importance()
+    study: Study = Study()
     cluster: Cluster = Cluster()
     storage: dict[str, Any] = Field({}, repr=False)
     """fsspec options for URLs, such as `endpoint_url`. Never saved or shown."""

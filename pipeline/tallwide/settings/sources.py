@@ -54,7 +54,7 @@ def _read_job_file(path: Path) -> dict[str, Any]:
 
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     # Column names may hold dots, so whatever follows augment.noise is one name.
-    *parents, name = key.split(".", 2 if key.startswith("augment.") else -1)
+    *parents, name = key.split(".", 2 if key.startswith(("augment.", "data.groups.")) else -1)
     for parent in parents:
         if not isinstance(tree.get(parent), dict):
             tree[parent] = {}

@@ -50,7 +50,9 @@ class Order:
         )
         train, learner = settings.train, settings.model
         if train.predictors == "all":
-            learner = learner.model_copy(update={"params": {"colsample_bytree": 1.0} | learner.params})
+            learner = learner.model_copy(
+                update={"params": {"colsample_bytree": 1.0, "colsample_bynode": 1.0} | learner.params}
+            )
         return cls(
             prepared.target,
             predictors,
@@ -130,18 +132,26 @@ def score(model: Ensemble, pool: Pool, rows: Selection, ranked: bool = True) -> 
     )
 
 
-def side_by_side(team: Team, gathered: Any, jobs: Iterable[Callable[[Pool], T]]) -> Iterator[tuple[int, T]]:
-    """Run each job on one thread, on rows gathered into memory. Yields positions and results as they finish."""
+def side_by_side(
+    team: Team, gathered: Any, jobs: Iterable[Callable[..., T]], *shared: Any
+) -> Iterator[tuple[int, T]]:
+    """Call each job on one thread, with a pool of the gathered rows and then `shared`.
+
+    Yields positions and results as they finish.
+    """
     # Dask sends a task where its data is, so every worker needs a copy to be given any.
     team.wait([team.submit(len, gathered, on=address) for address in team.addresses])
-    futures = (team.submit(partial(_in_memory, job), gathered) for job in jobs)
+    handles = [team.share(value) for value in shared]
+    futures = (team.submit(partial(_in_memory, job), gathered, *handles) for job in jobs)
     for position, future in team.completed(futures, window=team.threads):
         yield position, team.result(future)
 
 
-def all_side_by_side(team: Team, gathered: Any, jobs: Iterable[Callable[[Pool], T]]) -> list[T]:
-    return [result for _, result in sorted(side_by_side(team, gathered, jobs), key=lambda pair: pair[0])]
+def all_side_by_side(team: Team, gathered: Any, jobs: Iterable[Callable[..., T]], *shared: Any) -> list[T]:
+    return [
+        result for _, result in sorted(side_by_side(team, gathered, jobs, *shared), key=lambda pair: pair[0])
+    ]
 
 
-def _in_memory(job: Callable[[Pool], T], batch: Batch) -> T:
-    return job(LocalPool(batch))
+def _in_memory(job: Callable[..., T], batch: Batch, *shared: Any) -> T:
+    return job(LocalPool(batch), *shared)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tallwide.augment.permute import Permutation, copy_name
-from tallwide.data.batch import NOT_TEST
+from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.pool import LocalPool, Pool
 from tallwide.metrics.scores import Scores
-from tallwide.preprocess.learn import Predictors
+from tallwide.model.ensemble import Ensemble
 from tallwide.settings.schema import Augment, Model
 from tallwide.team import Team
 from tallwide.training.fitting import Order, all_side_by_side, fit
@@ -59,17 +59,14 @@ def _chance_level(order: Order, is_sample: bool, pool: LocalPool) -> list[list[s
     ):
         return []
     sources = {copy_name(name): name for name in kinds}
-    zones = {copy: order.predictors.zones.get(name) for copy, name in sources.items()}
-    doubled = Predictors(
-        {**kinds, **{copy: kinds[name] for copy, name in sources.items()}},
-        {**order.predictors.zones, **zones},
-    )
-    gains = fit(
-        replace(order, predictors=doubled), LocalPool(Permutation(batch.columns, sources).applied(batch))
-    ).gains
+    doubled = replace(order, predictors=order.predictors.with_copies(sources))
+    permutation = Permutation(batch.columns, sources)
+    fitted = fit(doubled, pool.changed(permutation))
+    gains, paired = fitted.gains, _in_hidden_pairs(fitted.model, permutation.applied(batch), set(kinds))
     chance = {name: gains.get(copy, 0.0) for copy, name in sources.items() if name in gains}
     # A sample cannot judge a column that seldom leaves its usual value.
     judged = [name for name in chance if not is_sample or _unusual_rows(batch[name]) >= _LEAST_EVIDENCE]
+    judged = [name for name in judged if name not in paired]
     if not judged:
         return []
     best, typical = max(chance.values()), float(np.median(list(chance.values())))
@@ -78,6 +75,28 @@ def _chance_level(order: Order, is_sample: bool, pool: LocalPool) -> list[list[s
     careful = [name for name in bold if gains[name] <= chance[name]]
     sets = [bold] if len(careful) == len(bold) else [bold, careful]
     return [names for names in sets if 0 < len(names) < len(chance)]
+
+
+def _in_hidden_pairs(model: Ensemble, batch: Batch, real: set[str]) -> set[str]:
+    """Columns whose product explains the residuals. Trees are slow to find a pair with no effect apart."""
+    (member,) = model.members
+    features, outcomes = member.recipe.encode(batch.columns, len(batch)), model.target.outcomes(batch.columns)
+    predictions = member.predictor.predict(features)
+    common = model.constant.argmax()
+    residuals = (outcomes if predictions.shape[1] == 1 else outcomes == common) - predictions[:, common]
+    names = np.array(member.recipe.feature_columns, object)
+    kept = np.array([name in real for name in names], bool)
+    if not kept.any():
+        return set()
+    features = features[:, kept]
+    # Which side of its median each value is on: blind to outliers, and to the values that stand for nulls.
+    sides = np.sign(features - np.median(features[:2_000], axis=0))
+    sides -= sides.mean(axis=0)
+    weighted = sides * ((residuals - residuals.mean()) / (residuals.std() or 1)).astype(np.float32)[:, None]
+    evidence = np.abs(weighted.T @ sides) / np.sqrt((weighted**2).T @ sides**2 + 1e-30)
+    np.fill_diagonal(evidence, 0)
+    by_chance = np.sqrt(4 * np.log(len(evidence) + 1)) + 1
+    return set(names[kept][evidence.max(axis=1) > by_chance])
 
 
 def _unusual_rows(values: np.ndarray) -> int:

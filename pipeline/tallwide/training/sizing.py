@@ -5,6 +5,8 @@ import math
 from dask.utils import format_bytes
 
 from tallwide.errors import InputError
+from tallwide.learners.parameters import user_parameters
+from tallwide.settings.schema import Settings
 from tallwide.team import Member
 
 _BLOCK_BYTES = 400e6
@@ -28,11 +30,16 @@ def gathered_rows(columns: int) -> int:
     return max(2_000, min(_GATHERED_ROWS, _GATHERED_CELLS // columns))
 
 
-def check_memory(
-    members: list[Member], rows: int, features: int, classes: int, depth: int, block: int | None
-) -> None:
+def check_memory(settings: Settings, members: list[Member], rows: int, features: int, classes: int) -> None:
     """Refuses a job whose block cannot fit. The estimate errs low, so that no job that fits is refused."""
-    held = rows / math.ceil(rows / (block or block_rows(features, classes)))
+    rows *= 1 + settings.augment.copies
+    depth = user_parameters(settings.model).get("max_depth", 6)
+    block = settings.train.block_rows or block_rows(features, classes)
+    held = (
+        1
+        if settings.model.kind == "linear"
+        else rows / min(math.ceil(rows / block), settings.model.rounds or rows)
+    )
     threads = sum(member.threads for member in members)
     # A histogram has 16 bytes for each bin of each node; deep levels are seldom full.
     histograms = 16 * 64 * features * min(2 ** (depth - 1), held / 200)

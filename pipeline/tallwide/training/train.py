@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from tallwide import progress
-from tallwide.augment.noise import check_noise
-from tallwide.data.batch import NOT_TEST, TEST
-from tallwide.data.prepare import LARGEST_VALIDATION_SHARE, Prepared, check_roles
-from tallwide.data.source import Source
+from tallwide.data.batch import NOT_TEST, TEST, Selection
+from tallwide.data.prepare import LARGEST_VALIDATION_SHARE, Prepared
+from tallwide.data.roles import predictor_groups
 from tallwide.errors import InputError, listing
-from tallwide.learners.parameters import check_parameters, user_parameters
 from tallwide.metrics.scores import report_metrics
 from tallwide.model.ensemble import Ensemble
 from tallwide.settings.schema import Settings
-from tallwide.team import Team
+from tallwide.summaries import merge_all
 from tallwide.training import leaks, sizing
+from tallwide.training.enough import fit_on_enough_rows
 from tallwide.training.fitting import Fit, Order, fit, score, side_by_side
+from tallwide.training.importance import affordable_rows, permutation_importance
 from tallwide.training.screening import screen
 
 _FOLDS = 5
@@ -34,26 +34,11 @@ class Trained:
     result: dict[str, Any]
 
 
-def check_job(source: Source, settings: Settings) -> None:
-    """Whatever can be refused before a cluster starts."""
-    roles = check_roles(source, settings)
-    check_noise(settings.augment, roles.kinds, roles.predictors)
-    check_parameters(
-        settings.model, [name for name in roles.predictors if roles.kinds[name] == "number"], roles.predictors
-    )
-
-
-def check_cluster(source: Source, settings: Settings, team: Team) -> None:
-    """Refuse a job that cannot fit, before its rows are read."""
-    rows = 1 if source.filters else max(1, int(source.rows * (1 - settings.split.test)))
-    _check_memory(settings, team, rows, len(check_roles(source, settings).predictors), 0)
-
-
 def train(prepared: Prepared, settings: Settings) -> Trained:
     pool, team = prepared.pool, prepared.pool.team
     order = Order.of(prepared, settings, NOT_TEST)
     rows = pool.count(NOT_TEST)
-    _check_memory(settings, team, rows, len(order.predictors.names), len(prepared.class_rows))
+    sizing.check_memory(settings, team.members, rows, len(order.predictors.names), len(prepared.class_rows))
     sample_rows = min(rows, sizing.gathered_rows(len(order.columns)))
     sample = pool.gather(NOT_TEST, order.columns, sample_rows)
     suspects = team.submit(partial(_suspects, order), sample)
@@ -68,7 +53,7 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
         sample = None
 
     orders = _plan_fits(order, prepared, settings, in_memory=sample is not None)
-    fits = _fit_all(orders, prepared, sample)
+    fits = _fit_on_fewer(orders, prepared, settings) or _fit_all(orders, prepared, sample)
     validation_rows = pool.count(orders[0].validation) if orders[0].validation else 0
     if settings.split.time and validation_rows:
         # The latest rows chose the number of rounds. They say most about the future, so they are learned too.
@@ -91,6 +76,10 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
         raise InputError(f"No column is left to predict {model.target.name!r} from: {reasons}.")
     with progress.stage("Testing"):
         scores = score(model, pool, TEST)
+        held_out = (
+            TEST if scores else orders[0].validation if len(fits) == 1 and not settings.split.time else None
+        )
+        importance = _importance(model, fits, held_out, prepared, settings)
 
     counts = {
         "train": rows - validation_rows,
@@ -107,17 +96,13 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
         **report_metrics(scores),
         "learner": {"kind": settings.model.kind, "members": len(fits), **_typical_details(fits)},
         "predictors": model.predictors,
+        "importance": importance,
+        "preprocessing": model.members[0].recipe.table(),
         "left_out": left_out,
         "suspects": [name for name in suspects if name in model.predictors],
         "scratch_bytes": prepared.intake.scratch_bytes,
     }
     return Trained(model, result | {"notes": _notes(result, prepared, settings)})
-
-
-def _check_memory(settings: Settings, team: Team, rows: int, features: int, classes: int) -> None:
-    depth = user_parameters(settings.model).get("max_depth", 6)
-    copies = 1 + settings.augment.copies
-    sizing.check_memory(team.members, rows * copies, features, classes, depth, settings.train.block_rows)
 
 
 def _suspects(order: Order, sample: Any) -> list[str]:
@@ -145,6 +130,32 @@ def _validation_share(prepared: Prepared) -> float:
     events = rows - max(prepared.class_rows, default=0)
     wanted = max(_VALIDATION_ROWS / rows, min(_VALIDATION_EVENTS / events, 5 * _VALIDATION_ROWS / rows))
     return min(wanted, LARGEST_VALIDATION_SHARE if rows < 20_000 else 0.1)
+
+
+def _fit_on_fewer(orders: Sequence[Order], prepared: Prepared, settings: Settings) -> list[Fit]:
+    if settings.train.rows == "all" or settings.split.time or len(orders) > 1 or not orders[0].validation:
+        return []
+    rarest = min(prepared.class_rows, default=1) / (sum(prepared.class_rows) or 1)
+    fitted = fit_on_enough_rows(orders[0], prepared.pool, rarest)
+    return [fitted] if fitted else []
+
+
+def _importance(
+    model: Ensemble, fits: list[Fit], rows: Selection | None, prepared: Prepared, settings: Settings
+) -> list[dict[str, Any]]:
+    if rows is None or not settings.importance.columns:
+        return []
+    gains = merge_all(each.gains for each in fits)
+    most_used = sorted(model.predictors, key=lambda name: -gains[name])[: settings.importance.columns]
+    sets: dict[tuple[str, str], list[str]] = {("column", name): [name] for name in most_used}
+    sets |= {("group", name): members for name, members in predictor_groups(prepared.roles, settings).items()}
+    trees = sum(each.details.get("rounds", each.details.get("trees", 1)) for each in fits) * max(
+        1, len(prepared.class_rows) - 1
+    )
+    size = settings.importance.rows or affordable_rows(len(sets), trees)
+    rises = permutation_importance(model, prepared.pool, rows, size, sets)
+    entries = [{"kind": kind, "name": name, **rise._asdict()} for (kind, name), rise in rises.items()]
+    return sorted(entries, key=lambda entry: -entry["value"])
 
 
 def _fit_all(orders: Sequence[Order], prepared: Prepared, gathered: Any) -> list[Fit]:

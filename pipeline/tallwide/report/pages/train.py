@@ -1,9 +1,15 @@
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tallwide.errors import listing
-from tallwide.report.page import Page, Section, counted, figure
+from tallwide.report.page import Page, Section, counted, figure, span
 from tallwide.report.pages.evaluate import headline, metrics_section, tidy_metrics
+from tallwide.report.plots import column, label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_BARS = 30
 
 
 def page(result: Mapping[str, Any]) -> Page:
@@ -22,14 +28,42 @@ def page(result: Mapping[str, Any]) -> Page:
     saved = f" Saved to {result['out']}." if result["out"] else ""
     sections = [
         metrics_section(result),
+        _importance(result),
         Section(
             "The fit",
             f"Rows: {split}. Model: {chosen}. Took {result['seconds']:.1f} s.{saved}",
             in_summary=True,
         ),
         Section("Columns left out", _left_out(result["left_out"]), in_summary=True),
+        Section("Preprocessing", table=result["preprocessing"]),
     ]
     return Page(f"A model of {result['target']}", answer, sections, result["notes"], tidy_metrics(result))
+
+
+def _importance(result: Mapping[str, Any]) -> Section:
+    entries = result["importance"]
+    rise = f"rise in {'RMSE' if result['task'] == 'regression' else 'log loss'}"
+    names = [it["name"] + (" (group)" if it["kind"] == "group" else "") for it in entries]
+
+    def draw(canvas: "Figure") -> None:
+        shown = entries[:_MOST_BARS]
+        canvas.set_figheight(0.9 + 0.22 * len(shown))
+        axes = canvas.subplots()
+        margins = [(it["high"] or it["value"]) - it["value"] for it in shown]
+        colours = ["C1" if it["kind"] == "group" else "C0" for it in shown]
+        axes.barh(range(len(shown)), column(shown, "value"), xerr=margins, color=colours, error_kw={"lw": 1})
+        axes.set_yticks(range(len(shown)), map(label, names[:_MOST_BARS]))
+        axes.set(xlabel=f"{rise}, with its 95% interval", ylim=(len(shown) - 0.4, -0.6))
+        axes.grid(axis="y", visible=False)
+
+    if not entries:
+        return Section("")
+    table = [
+        {"shuffled": name, rise: it["value"], "95% interval": span(it)}
+        for name, it in zip(names, entries, strict=True)
+    ]
+    text = "How much worse the model does on held-out rows when a column, or a group of columns, is shuffled."
+    return Section("What the model relies on", text, table, draw)
 
 
 def _left_out(reasons: Mapping[str, str]) -> str:

@@ -1,0 +1,54 @@
+"""Finished steps of a job, kept so that an interrupted job goes on where it stopped."""
+
+import os
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+_KEPT_SECONDS = 7 * 24 * 3600
+
+
+@cache
+def code_fingerprint() -> str:
+    """Differs between two copies of the package that differ, even under one version number."""
+    digest = xxh3_128()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()
+
+
+class Journal:
+    """One folder in the user's cache for each job. It is only ever a saving, so failing to write is no error."""
+
+    def __init__(self, *identity: object) -> None:
+        root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tallwide"
+        self._folder = root / _digest((code_fingerprint(), *identity))
+        with suppress(OSError):
+            for folder in root.iterdir():
+                if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    shutil.rmtree(folder)
+
+    def read(self, *step: object) -> bytes | None:
+        try:
+            return (self._folder / _digest(step)).read_bytes()
+        except OSError:
+            return None
+
+    def write(self, content: bytes, *step: object) -> None:
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+                file.write(content)
+            os.replace(file.name, self._folder / _digest(step))
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _digest(parts: tuple[object, ...]) -> str:
+    return xxh3_128_hexdigest(repr(parts).encode(errors="backslashreplace"))

@@ -1,0 +1,155 @@
+"""Ridge and penalised logistic regression. Each step of the optimiser is one pass over the workers' disks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tallwide.data.batch import Rows, Selection
+from tallwide.data.scratch import Stash
+from tallwide.errors import InputError
+from tallwide.learners.lesson import Feed, Fitted, Lesson
+from tallwide.learners.links import Link
+from tallwide.metrics.scores import row_losses
+from tallwide.summaries import merge_all
+
+FOR_TREES = False
+MAX_FEATURES = 4_000
+_PENALTIES = 10.0 ** np.arange(4, -2.5, -0.5)
+_PLENTY_OF_ROWS_PER_FEATURE = 2_000
+
+
+@dataclass(frozen=True)
+class Linear:
+    coefficients: np.ndarray
+    """A row for each feature and a last for the intercept; a column for each margin."""
+    link: Link
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.link.predictions(features @ self.coefficients[:-1] + self.coefficients[-1])
+
+    def saved(self) -> tuple[dict[str, Any], list[bytes]]:
+        return {
+            "form": "linear",
+            "coefficients": self.coefficients.tolist(),
+            "link": self.link.model_dump(),
+        }, []
+
+
+def restore(description: dict[str, Any], parts: list[bytes]) -> Linear:
+    return Linear(np.array(description["coefficients"]), Link(**description["link"]))
+
+
+def fit(lesson: Lesson) -> Fitted:
+    pool, recipe = lesson.pool, lesson.feed.recipe
+    features, link = len(recipe.feature_columns), Link.of(recipe.outcome)
+    if features > MAX_FEATURES:
+        raise InputError(
+            f"A linear model takes up to {MAX_FEATURES:,} features, and this table gives {features:,}."
+        )
+    feed = [pool.share(lesson.feed)] * len(pool.shards)
+
+    def passes_over(rows: Selection, training: bool) -> Callable[..., Any]:
+        encoded = pool.each(partial(_encode, rows, training), feed, pool.shards)
+        return lambda function: pool.merged(pool.each(partial(_sum_over, function), encoded))
+
+    over_training = passes_over(lesson.rows, True)
+    gram = over_training(_gram)
+    coefficients = np.zeros((features + 1, len(link.start(recipe.outcome))))
+    coefficients[-1] = link.start(recipe.outcome)
+    curvature = link.gradients(coefficients[-1:], np.zeros(1))[1][0]
+    solve = partial(_minimise, over_training, link, gram, curvature)
+
+    penalty = lesson.settings.penalty
+    if (
+        penalty is not None
+        or not lesson.validation
+        or recipe.outcome.rows > _PLENTY_OF_ROWS_PER_FEATURE * features
+    ):
+        penalty = 1.0 if penalty is None else penalty
+        coefficients = solve(penalty, coefficients)
+    else:
+        # From the strongest penalty down, each fit starting from the last, until validation turns worse.
+        over_validation = passes_over(lesson.validation, False)
+        best_loss, trial = math.inf, coefficients
+        for candidate in _PENALTIES.tolist():
+            trial = solve(candidate, trial)
+            loss = float(f"{over_validation(partial(_loss_and_slope, link, trial))[0]:.8g}")
+            if loss < best_loss:
+                best_loss, penalty, coefficients = loss, candidate, trial
+            elif penalty and candidate < penalty / 5:
+                break
+    spread = np.diag(gram)[:-1] - gram[-1, :-1] ** 2 / gram[-1, -1]
+    gains = spread * (coefficients[:-1] ** 2).sum(axis=1)
+    return Fitted(Linear(coefficients, link), recipe.outcome.rows, {"penalty": penalty}, gains)
+
+
+def _minimise(
+    over_rows: Callable[..., Any],
+    link: Link,
+    gram: np.ndarray,
+    curvature: np.ndarray,
+    penalty: float,
+    start: np.ndarray,
+) -> np.ndarray:
+    """L-BFGS in coordinates where the Hessian at the constant model is the identity. Ridge takes one step."""
+    from scipy.optimize import minimize
+
+    weight = gram[-1, -1]
+    ridge = np.r_[np.full(len(gram) - 1, penalty), 0][:, None] / weight
+    values, vectors = np.linalg.eigh(gram / weight + np.diag(ridge[:, 0]) / curvature.mean())
+    basis = vectors / np.sqrt(np.maximum(values, 1e-10))
+    scales = 1 / np.sqrt(curvature)
+
+    def coefficients_at(step: np.ndarray) -> np.ndarray:
+        return start + basis @ step.reshape(start.shape) * scales
+
+    def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
+        coefficients = coefficients_at(step)
+        loss, slope = over_rows(partial(_loss_and_slope, link, coefficients))
+        slope = slope / weight + ridge * coefficients
+        return loss / weight + (ridge * coefficients**2).sum() / 2, (basis.T @ slope * scales).ravel()
+
+    options = {"maxiter": 200, "gtol": 1e-6, "ftol": 1e-13, "maxcor": 30}
+    return coefficients_at(
+        minimize(objective, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options).x
+    )
+
+
+def _encode(rows: Selection, training: bool, feed: Feed, shard: Rows) -> Stash:
+    encoded = Stash()
+    for index, examples in enumerate(feed.examples(shard, rows, training)):
+        encoded[index, "features"] = np.vstack([examples.features.T, np.ones(len(examples.keys), np.float32)])
+        encoded[index, "outcomes"], encoded[index, "weights"] = examples.outcomes, examples.weights
+    return encoded
+
+
+def _sum_over(function: Callable[..., Any], encoded: Stash) -> Any:
+    return merge_all(
+        function(
+            encoded[index, "features"].astype(np.float64),
+            encoded[index, "outcomes"],
+            encoded[index, "weights"],
+        )
+        for index, part in encoded
+        if part == "features"
+    )
+
+
+def _gram(features: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    features *= np.sqrt(weights)
+    return features @ features.T
+
+
+def _loss_and_slope(
+    link: Link, coefficients: np.ndarray, features: np.ndarray, outcomes: np.ndarray, weights: np.ndarray
+) -> tuple[float, np.ndarray]:
+    margins = features.T @ coefficients
+    errors = link.gradients(margins, link.labels(outcomes))[0]
+    losses = (
+        errors[:, 0] ** 2 / 2 if link.kind == "identity" else row_losses(link.predictions(margins), outcomes)
+    )
+    return float(weights @ losses), features @ (errors * weights[:, None])

@@ -1,0 +1,227 @@
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tallwide.report.page import METRIC_NAMES, Page, Section, figure, span
+from tallwide.report.plots import MODEL_COLOURS, column, grouped, label, line_with_band, log_axis
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_SEGMENT_LINES = 8
+_AXES = {"random": "random subsets", "importance": "most important first"}
+
+
+def page(result: Mapping[str, Any]) -> Page:
+    metric, points = METRIC_NAMES[result["metric"]], result["points"]
+    measured = [
+        {
+            "model": it["model"],
+            "rows": it["rows"],
+            "predictors": it["predictors"],
+            "chosen": _choice(it),
+            metric: it["loss"],
+            "95% interval": span(it),
+            "seconds": round(it["seconds"], 2),
+            "threads": it["threads"],
+            "repeats": it["repeats"],
+        }
+        for it in points
+    ]
+    forecast = [
+        {
+            "model": it["model"],
+            "rows": it["rows"],
+            f"forecast {metric}": it["loss"],
+            "90% range": span(it),
+            "seconds": _rough(it["seconds"]),
+            "time range": f"{_rough(it['seconds_low'])} to {_rough(it['seconds_high'])}",
+        }
+        for it in result["forecast"]
+    ]
+    groups = [
+        {
+            "group": it["group"],
+            "rows": it["rows"],
+            f"{metric} it removes": _percent(it["gain"]),
+            "95% interval": _percents(it),
+        }
+        for it in result["groups"]
+    ]
+    how = (
+        f"Every fit is scored on the same {result['assessment_rows']:,} rows, none of them test rows. Bands are 95% "
+        f"intervals; dashes are forecasts, with their 90% range. A constant prediction scores {figure(result['constant_loss'])}."
+    )
+    sections = [
+        Section("Rows against predictors", how, draw=partial(draw_curves, result)),
+        Section("What a doubling bought", table=_doublings(result, metric), in_summary=True),
+        Section("How many rows are enough", _enough(result), in_summary=True),
+        Section("Forecast", _back_test(result), forecast, in_summary=True),
+        Section("What each group of columns is worth", table=groups, in_summary=True),
+        Section("What it costs", _exponents(result), draw=partial(draw_times, result)),
+        _segments(result, metric),
+        Section("Every measurement", table=measured),
+        Section(
+            "This study",
+            f"{result['fits']} fits in {result['seconds']:.0f} s."
+            + (f" The report is {result['out']}/report.html." if result["out"] else ""),
+            in_summary=True,
+            in_page=False,
+        ),
+    ]
+    return Page(
+        f"More rows or more predictors for {result['target']}?",
+        result["answer"],
+        sections,
+        result["notes"],
+        points,
+    )
+
+
+def draw_curves(result: Mapping[str, Any], canvas: "Figure") -> None:
+    by_axis = grouped(result["points"], "axis")
+    panels = canvas.subplots(1, 2 if _AXES.keys() & by_axis else 1, sharey=True, squeeze=False)[0]
+    forecasts = grouped(result["forecast"], "model")
+    for model, line in grouped(by_axis["rows"], "model").items():
+        line_with_band(panels[0], line, "rows", MODEL_COLOURS[model], model)
+        last = dict(line[-1]) | {"low": line[-1]["loss"], "high": line[-1]["loss"]}
+        if ahead := sorted(
+            (it for it in forecasts.get(model, []) if it["rows"] > last["rows"]), key=lambda it: it["rows"]
+        ):
+            line_with_band(panels[0], [last, *ahead], "rows", MODEL_COLOURS[model], style="--")
+    panels[0].set(
+        title=f"More rows, with all {by_axis['rows'][0]['predictors']} predictors",
+        ylabel=METRIC_NAMES[result["metric"]],
+    )
+    log_axis(panels[0], "x", "training rows")
+    panels[0].legend()
+    if len(panels) > 1:
+        _draw_predictors(result, panels[1], "loss")
+    # A model that is hopeless on a few rows would flatten every other line.
+    panels[0].set_ylim(
+        top=min(
+            panels[0].get_ylim()[1], max(1.3 * result["constant_loss"], 1.05 * by_axis["rows"][-1]["loss"])
+        )
+    )
+
+
+def draw_times(result: Mapping[str, Any], canvas: "Figure") -> None:
+    by_axis = grouped(result["points"], "axis")
+    panels = canvas.subplots(1, 2 if _AXES.keys() & by_axis else 1, squeeze=False)[0]
+    for model, line in grouped(by_axis["rows"], "model").items():
+        work = [it["seconds"] * it["threads"] for it in line]
+        panels[0].plot(column(line, "rows"), work, "o-", color=MODEL_COLOURS[model], label=model)
+    log_axis(panels[0], "x", "training rows")
+    panels[0].legend()
+    if len(panels) > 1:
+        _draw_predictors(result, panels[1], "seconds")
+    for axes in panels:
+        log_axis(axes, "y", "seconds on one thread")
+
+
+def _draw_predictors(result: Mapping[str, Any], axes: "Axes", measure: str) -> None:
+    model = result["best_model"]
+    own = [it for it in result["points"] if it["model"] == model]
+    rows = max((it["rows"] for it in own if it["axis"] in _AXES), default=own[-1]["rows"])
+    by_axis = grouped((it for it in own if it["rows"] == rows), "axis")
+    for (axis, name), style in zip(_AXES.items(), ("o-", "s:"), strict=True):
+        if axis in by_axis:
+            line = by_axis[axis] + by_axis["rows"]
+            axes.plot(
+                column(line, "predictors"),
+                column(line, measure),
+                style,
+                color=MODEL_COLOURS[model],
+                label=name,
+            )
+    axes.set(title=f"More predictors, {model} on {rows:,} rows")
+    log_axis(axes, "x", "predictors")
+    axes.legend()
+
+
+def _segments(result: Mapping[str, Any], metric: str) -> Section:
+    lines = grouped((it for it in result["segments"] if it["model"] == result["best_model"]), "segment")
+    table = [
+        {result["segment"]: name, "share of rows": _percent(line[-1]["share"])}
+        | {f"{metric} at {it['rows']:,} rows": it["loss"] for it in (line[0], *line[-2:])}
+        for name, line in lines.items()
+    ]
+
+    def draw(canvas: "Figure") -> None:
+        axes = canvas.subplots()
+        # The commonest, and the rarest, which are the ones that more rows reach.
+        names = list(lines)
+        half = _MOST_SEGMENT_LINES // 2
+        for name in dict.fromkeys(names[:half] + names[-half:]):
+            line = lines[name]
+            axes.plot(
+                column(line, "rows"),
+                column(line, "loss"),
+                "o-",
+                label=f"{label(name)} ({_percent(line[-1]['share'])})",
+            )
+        axes.set(ylabel=metric)
+        log_axis(axes, "x", "training rows")
+        canvas.legend(loc="outside right center")
+
+    return Section(
+        f"The curve for each value of {result['segment']}", table=table, draw=draw if lines else None
+    )
+
+
+def _doublings(result: Mapping[str, Any], metric: str) -> list[dict[str, Any]]:
+    return [
+        {
+            "doubling": name,
+            "from": it["from"],
+            "to": it["to"],
+            f"{metric} removed": _percent(it["gain"]),
+            "range": _percents(it),
+            "time": f"x {it['time_factor']:.1f}",
+        }
+        for name, it in result["doubling"].items()
+        if it
+    ]
+
+
+def _enough(result: Mapping[str, Any]) -> str:
+    enough = result["enough_rows"]
+    goal = f"within {result['tolerance'] * 100:g}% of the best loss that more rows can reach"
+    if enough["value"] is None:
+        least = f" It is likely more than {_rough(enough['low'])}." if enough["low"] else ""
+        return f"The data cannot say how many rows come {goal}.{least}"
+    upper = f"to {_rough(enough['high'])}" if enough["high"] else "or more, with no upper end in sight"
+    return f"About {_rough(enough['value'])} rows come {goal} (90% range: {_rough(enough['low'])} {upper})."
+
+
+def _back_test(result: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"As a check, the {it['model']} model's loss at {it['rows']:,} rows was forecast from sizes up to {it['from_rows']:,}, and missed by {_percent(it['error'])}."
+        for it in result["back_test"]
+    )
+
+
+def _exponents(result: Mapping[str, Any]) -> str:
+    known = [
+        f"{name} to the power {value:.2f}"
+        for name, value in result["time_exponents"].items()
+        if value is not None
+    ]
+    return f"The {result['best_model']} model's time grows as {', and as '.join(known)}." if known else ""
+
+
+def _choice(point: Mapping[str, Any]) -> str:
+    return f"without {point['group']}" if point["group"] else _AXES.get(point["axis"], "all")
+
+
+def _rough(amount: float) -> str:
+    return figure(float(f"{amount:.2g}"))
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
+
+
+def _percents(entry: Mapping[str, Any]) -> str:
+    return f"{_percent(entry['low'])} to {_percent(entry['high'])}"
