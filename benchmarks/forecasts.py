@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+
+import tallwide
 from accuracy import PUBLIC_TABLES, public_table
 from measure import DEFAULT_FOLDER, record
 from tables import write_table
-
-import tallwide
 
 _PUBLIC = [
     "flights",

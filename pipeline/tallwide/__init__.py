@@ -8,11 +8,28 @@ from tallwide.errors import InputError, TallwideError
 if TYPE_CHECKING:
     from tallwide import study
     from tallwide.api.model import Model, load
+    from tallwide.api.retraining import models, retrain
+    from tallwide.api.scheduling import schedule
+    from tallwide.api.submitting import jobs, submit
     from tallwide.api.tables import inspect
     from tallwide.api.training import train
     from tallwide.results import Result
 
-__all__ = ["InputError", "Model", "Result", "TallwideError", "inspect", "load", "study", "train"]
+__all__ = [
+    "InputError",
+    "Model",
+    "Result",
+    "TallwideError",
+    "inspect",
+    "jobs",
+    "load",
+    "models",
+    "retrain",
+    "schedule",
+    "study",
+    "submit",
+    "train",
+]
 
 # Imported on first use, so that `tallwide --help` and each worker pay only for what they need.
 _HOMES = {
@@ -20,6 +37,11 @@ _HOMES = {
     "load": "api.model",
     "inspect": "api.tables",
     "train": "api.training",
+    "retrain": "api.retraining",
+    "models": "api.retraining",
+    "submit": "api.submitting",
+    "jobs": "api.submitting",
+    "schedule": "api.scheduling",
     "Result": "results",
 }
 

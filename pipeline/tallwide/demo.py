@@ -34,7 +34,7 @@ def write_flights(folder: Path) -> None:
 def demo(**settings: Any) -> Result:
     """Writes the study's report to `out`, and the model to `out/model`."""
     given = {name: value for name, value in settings.items() if value is not None}
-    defaults = {
+    defaults: dict[str, Any] = {
         "out": "tallwide-demo",
         "overwrite": "out" not in given,
         "data.groups": {"weather": WEATHER},

@@ -16,6 +16,13 @@ class WorkerLost(TallwideError):
     """A worker that held part of the job has left the cluster."""
 
 
+class SchedulerLost(TallwideError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The scheduler died or stopped answering. Run the job again: it resumes where it was."
+        )
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists some."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

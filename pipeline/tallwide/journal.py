@@ -1,5 +1,6 @@
 """Finished steps of a job, kept so that an interrupted job goes on where it stopped."""
 
+import copy
 import os
 import shutil
 import tempfile
@@ -28,23 +29,39 @@ class Journal:
     def __init__(self, *identity: object) -> None:
         root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tallwide"
         self._folder = root / _digest((code_fingerprint(), *identity))
+        self._recalled: list[object] = []
+        self._part: tuple[object, ...] = ()
         with suppress(OSError):
             for folder in root.iterdir():
                 if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
                     shutil.rmtree(folder)
 
+    def within(self, *part: object) -> "Journal":
+        """For one part of the job, whose steps must not be taken for another's."""
+        inner = copy.copy(self)
+        inner._part = (*self._part, *part)
+        return inner
+
     def read(self, *step: object) -> bytes | None:
         try:
-            return (self._folder / _digest(step)).read_bytes()
+            content = (self._folder / _digest((*self._part, *step))).read_bytes()
         except OSError:
             return None
+        self._recalled.append(step)
+        return content
+
+    @property
+    def recalled(self) -> int:
+        return len(self._recalled)
 
     def write(self, content: bytes, *step: object) -> None:
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
                 file.write(content)
-            os.replace(file.name, self._folder / _digest(step))
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(file.name, self._folder / _digest((*self._part, *step)))
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

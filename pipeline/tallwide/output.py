@@ -47,9 +47,19 @@ class Folder:
 
     def write(self, name: str, content: bytes | str) -> None:
         path = f"{self.path}/{name}"
-        if self.local:
+        content = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        if not self.local:
+            self.filesystem.pipe_file(path, content)
+            return
+        try:
             os.makedirs(posixpath.dirname(path), exist_ok=True)
-        self.filesystem.pipe_file(path, content.encode() if isinstance(content, str) else content)
+            with open(path, "wb") as file:
+                file.write(content)
+                file.flush()
+                # On the disk before anything points at it, in case the power fails.
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
 
     def files(self) -> list[str]:
         return sorted(posixpath.relpath(path, self.path) for path in self.filesystem.find(self.path))

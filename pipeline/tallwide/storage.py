@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+_CREDENTIAL = re.compile("pass|secret|token|key|auth|credential|connection", re.IGNORECASE)
 _QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
 
 
@@ -18,8 +19,13 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
-def redact(text: str) -> str:
-    """`text` without the passwords and signed queries of the URLs in it."""
+def redact(text: str, secrets: Mapping[str, Any] | None = None) -> str:
+    """`text` without the passwords and signed queries of its URLs, or the credentials among some options."""
+    for name, value in (secrets or {}).items():
+        if isinstance(value, Mapping):
+            text = redact(text, value)
+        elif isinstance(value, str) and len(value) > 3 and _CREDENTIAL.search(name):
+            text = text.replace(value, "***")
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
 
 
@@ -33,7 +39,7 @@ def locate(location: str | os.PathLike[str], options: Mapping[str, Any]) -> tupl
         # A cached listing would hide files that were added or changed.
         return fsspec.url_to_fs(location, **{"use_listings_cache": False, **options})
     except (ImportError, ValueError, TypeError, OSError) as error:
-        raise InputError(redact(f"Cannot open {location}: {error}")) from None
+        raise InputError(redact(f"Cannot open {location}: {error}", options)) from None
 
 
 def is_local(filesystem: "AbstractFileSystem") -> bool:

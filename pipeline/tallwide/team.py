@@ -1,15 +1,19 @@
 """The Dask workers that one job runs on."""
 
 import asyncio
+import pickle
 import queue
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
 from tallwide import progress
-from tallwide.errors import WorkerLost
+from tallwide.errors import SchedulerLost, WorkerLost
+from tallwide.settings.schema import Cluster
 
 _ROLL_CALL_SECONDS = 0.5
 
@@ -24,21 +28,24 @@ class Member:
 
 
 class Team:
-    """Submits tasks and waits for them. Waiting raises `WorkerLost` rather than hang on a lost worker."""
+    """Submits tasks and waits for them. No wait outlasts a lost or silent worker, or the scheduler."""
 
-    def __init__(self, client: Client, members: Sequence[Member]) -> None:
+    def __init__(self, client: Client, members: Sequence[Member], settings: Cluster) -> None:
         self.client = client
+        self.settings = settings
         self.members = list(members)
         self.addresses = [member.address for member in members]
         self.threads = sum(member.threads for member in members)
 
     def submit(self, function: Callable[..., Any], *args: Any, on: str | None = None) -> Future:
         """Futures among `args` are resolved. Bind everything else with `partial`, which Dask leaves alone."""
+        if self.client.status != "running":
+            raise SchedulerLost
         return self.client.submit(function, *args, workers=[on] if on else self.addresses, pure=False)
 
     def share(self, value: Any) -> Future:
-        """Send a large value once, instead of with every task that needs it."""
-        return self.client.scatter([value], workers=self.addresses, broadcast=True, hash=False)[0]
+        """Send a value once, instead of with every task that needs it."""
+        return self.submit(partial(pickle.loads, pickle.dumps(value)))
 
     def spread(self, sizes: Sequence[int]) -> list[str]:
         """A worker for each size, so that every thread gets an even share."""
@@ -69,7 +76,7 @@ class Team:
             with progress.stage(label, len(futures)) as advance:
                 for _ in self.completed(futures):
                     advance(1)
-        return self._fetch(list(futures))
+        return self.watching(partial(self.client.gather, list(futures)))
 
     def result(self, future: Future) -> Any:
         return self.results([future])[0]
@@ -78,22 +85,23 @@ class Team:
         for _ in self.completed(futures):
             pass
 
-    def _fetch(self, futures: list[Future]) -> list[Any]:
-        # A plain gather would wait for ever on a result that vanished with its worker.
-        async def gather() -> list[Any]:
-            return await self.client.gather(futures, asynchronous=True)
-
-        pending = asyncio.run_coroutine_threadsafe(gather(), self.client.loop.asyncio_loop)
+    def watching(self, call: Callable[..., Awaitable[Any]]) -> Any:
+        """The result of one of the client's methods, calling the roll while it waits."""
+        pending = _begin(self.client, call)
         try:
             while True:
                 try:
                     return pending.result(_ROLL_CALL_SECONDS)
-                except TimeoutError:
-                    if pending.done():
-                        raise
+                except Exception:
                     self.roll_call()
+                    if pending.done():
+                        return pending.result()
         finally:
             pending.cancel()
+
+    def roll_call(self) -> None:
+        if absent := set(self.addresses) - set(working_addresses(self.client, self.settings)):
+            raise WorkerLost(f"Worker {min(absent)} died, left or stopped answering.")
 
     def _next(self, finished: queue.SimpleQueue[int], running: dict[int, Future]) -> tuple[int, Future]:
         while True:
@@ -104,13 +112,38 @@ class Team:
                 self.roll_call()
         future = running.pop(position)
         if future.status != "finished":
-            self.roll_call()
             try:
-                self._fetch([future])
+                self.watching(partial(self.client.gather, [future]))
             except KilledWorker as error:
                 raise WorkerLost(str(error)) from None
         return position, future
 
-    def roll_call(self) -> None:
-        if absent := set(self.addresses) - set(self.client.nthreads()):
-            raise WorkerLost(f"Worker {min(absent)} left the cluster.")
+
+def working_addresses(client: Client, settings: Cluster) -> list[str]:
+    """Workers that are not leaving, and whose last heartbeat is recent."""
+    if client.status != "running":
+        raise SchedulerLost
+    pending = _begin(client, partial(client.run_on_scheduler, _silences()))
+    try:
+        silences = pending.result(2 * settings.hang_seconds)
+    except Exception:
+        pending.cancel()
+        raise SchedulerLost from None
+    return sorted(address for address, seconds in silences.items() if seconds < settings.hang_seconds)
+
+
+def _silences() -> Callable[..., dict[str, float]]:
+    # Nested, so that it travels by value to a scheduler whose copy of this package is not yet checked.
+    def silences(dask_scheduler: Any) -> dict[str, float]:
+        staying = (it for it in dask_scheduler.workers.values() if it.status.name in ("running", "paused"))
+        return {worker.address: time.time() - worker.last_seen for worker in staying}
+
+    return silences
+
+
+def _begin(client: Client, call: Callable[..., Awaitable[Any]]) -> Any:
+    async def on_the_clients_loop() -> Any:
+        return await call()
+
+    loop: Any = client.loop
+    return asyncio.run_coroutine_threadsafe(on_the_clients_loop(), loop.asyncio_loop)

@@ -1,5 +1,6 @@
 """What all jobs share: their settings, their data, their cluster and their output."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallwide import progress
-from tallwide.cluster.session import session
+from tallwide.cluster.session import Session
 from tallwide.errors import InputError, TallwideError, WorkerLost
 from tallwide.output import Folder, check_destination, writing
 from tallwide.settings.schema import Settings
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Config = str | os.PathLike[str] | None
-_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -76,18 +76,24 @@ class Job:
         columns: list[str] | None = None,
     ) -> T:
         """Files are opened and checked while the cluster starts. Work that loses a worker is tried again."""
-        with progress.shown(in_logs=False), session(self.settings.cluster) as muster:
+        settings = self.settings.cluster
+        with progress.shown(in_logs=False), Session(settings) as session:
             if self.frame is None:
                 check(source := self.open(expected=expected))
-            for _ in range(_ATTEMPTS):
+            from tallwide.cluster.muster import check_access
+
+            for _ in range(1 + settings.retries):
                 try:
-                    team = muster()
+                    team = session.team()
                     if self.frame is not None:
                         check(source := self.open(team, columns=columns))
+                    check_access(team, source)
                     return work(source, team)
                 except WorkerLost as error:
-                    progress.say(str(error))
+                    progress.say(f"{(loss := str(error))} Going on from the last checkpoint.")
+                # The failed attempt's futures hold the workers' memory and disk until they are collected.
+                gc.collect()
         raise TallwideError(
-            f"Gave up after losing a worker {_ATTEMPTS} times. If they ran out of memory, raise "
-            "cluster.memory_limit (--memory-limit) or lower train.block_rows."
+            f"{loss} Gave up after {settings.retries} retries (cluster.retries). If workers run out of memory, "
+            "raise cluster.memory_limit (--memory-limit) or lower train.block_rows."
         )

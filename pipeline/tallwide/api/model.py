@@ -15,6 +15,7 @@ from tallwide.model import scoring
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.folder import load_model, save_model
 from tallwide.model.jobs import evaluate_source, predict_source
+from tallwide.operations.store import model_folder
 from tallwide.output import Folder, writing
 from tallwide.results import Result
 from tallwide.settings.schema import Settings
@@ -28,8 +29,8 @@ _MOST_COLLECTED_ROWS = 2_000_000
 
 
 def load(path: str | os.PathLike[str], *, storage: Mapping[str, Any] | None = None) -> "Model":
-    """Open a model folder, on disk or at a URL. `storage` holds fsspec options."""
-    folder = Folder.at(path, storage or {})
+    """Open a model folder or a store's current version, on disk or at a URL. `storage` holds fsspec options."""
+    folder = model_folder(Folder.at(path, storage or {}))
     ensemble, manifest = load_model(folder)
     return Model(ensemble, manifest["settings"], manifest["files"], folder)
 
@@ -58,8 +59,8 @@ class Model:
         With `out`, writes a Parquet folder and returns a `Result`. Without it, needs no cluster and returns
         an Arrow table for an Arrow table, a lazy Dask frame for a Dask frame, and otherwise a pandas frame.
         """
-        keep = [keep] if isinstance(keep, str) else list(keep)
         job = Job.of(data, config, settings)
+        keep = ([keep] if isinstance(keep, str) else list(keep)) or job.settings.predict.keep
         if job.out is None:
             return (
                 self._predict_lazily(job, keep)

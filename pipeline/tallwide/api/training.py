@@ -4,7 +4,9 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from tallwide.api.job import Config, Job
+from tallwide.output import Folder
 from tallwide.results import Result
+from tallwide.settings.schema import Settings
 
 if TYPE_CHECKING:
     from tallwide.api.model import Model
@@ -47,17 +49,26 @@ def train(
 
     with job.output() as folder:
         trained, source = job.run(work, check)
-        from tallwide.api.model import Model
-        from tallwide.model.folder import save_model
+        return save_trained(trained, source, job.settings, folder, job.out, started)
 
-        about = {
-            "data": source.name,
-            "out": job.out and str(job.out),
-            "seconds": time.perf_counter() - started,
-        }
-        result = TrainResult("train", trained.result | about)
-        result.model = Model(trained.model, job.settings.public(), source.files, job.out)
-        if folder:
-            save_model(folder, trained.model, job.settings.public(), source.files)
-            result.save(folder)
+
+def save_trained(
+    trained: "Trained",
+    source: "Source",
+    settings: Settings,
+    folder: Folder | None,
+    out: Folder | None,
+    started: float,
+) -> TrainResult:
+    """Writes to `folder`, if there is one, which will be known as `out`."""
+    from tallwide.api.model import Model
+    from tallwide.model.folder import save_model
+
+    about = {"data": source.name, "out": out and str(out), "seconds": time.perf_counter() - started}
+    result = TrainResult("train", trained.result | about)
+    result.model = Model(trained.model, settings.public(), source.files, out)
+    if folder:
+        save_model(folder, trained.model, settings.public(), source.files)
+        result.save(folder)
+    trained.journal.discard()
     return result

@@ -1,5 +1,7 @@
 """From parsed arguments to the public functions."""
 
+import json
+import sys
 from argparse import Namespace
 from typing import Any
 
@@ -8,13 +10,23 @@ from tallwide.errors import InputError
 from tallwide.results import Result
 from tallwide.settings.conditions import parse_value
 from tallwide.settings.flags import FLAGS
+from tallwide.settings.schema import Settings
 from tallwide.settings.sources import job_settings
 
 
-def dispatch(arguments: Namespace) -> Result:
+def dispatch(arguments: Namespace) -> tuple[Result, int]:
+    """The result and the exit code."""
     command, data = arguments.command, getattr(arguments, "data", None)
     options = _options(arguments)
+    if command == "schedule":
+        return tallwide.schedule(install=arguments.install, remove=arguments.remove, **options), 0
     settings = job_settings(**options)
+    result = _run(arguments, data, options, settings)
+    return result, settings.retrain.kept_exit_code if result.get("action") == "kept" else 0
+
+
+def _run(arguments: Namespace, data: str | None, options: dict[str, Any], settings: Settings) -> Result:
+    command = arguments.command
     if command in ("train", "predict") and not settings.out:
         raise InputError(
             f"Say where to write the {'model' if command == 'train' else 'predictions'} with --out DIR."
@@ -28,6 +40,14 @@ def dispatch(arguments: Namespace) -> Result:
         if command == "predict":
             return model.predict(data, keep=arguments.keep, **options)
         return model.evaluate(data, **options)
+    if command == "submit":
+        return tallwide.submit(detach=arguments.detach, **options)
+    if command == "jobs":
+        return tallwide.jobs(arguments.action, arguments.name, **options)
+    if command == "retrain":
+        return tallwide.retrain(**options)
+    if command == "models":
+        return tallwide.models(arguments.store, arguments.action, arguments.name, storage=settings.storage)
     if command == "study":
         return getattr(tallwide.study, arguments.study)(data, **options)
     return getattr(tallwide, command)(data, **options)
@@ -36,6 +56,9 @@ def dispatch(arguments: Namespace) -> Result:
 def _options(arguments: Namespace) -> dict[str, Any]:
     options = {flag.key: getattr(arguments, name, None) for name, flag in FLAGS.items()}
     options |= {"overwrite": getattr(arguments, "overwrite", None), "config": arguments.config}
+    if arguments.command == "submit" and arguments.config == "-":
+        # How a detached job gets its settings.
+        return json.load(sys.stdin)
     for assignment in arguments.set:
         key, equals, text = assignment.partition("=")
         if not equals:

@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from tallwide.cli.commands import dispatch
 
         with progress.shown(in_logs=True), redirect_stdout(sys.stderr):
-            result = dispatch(arguments)
+            result, code = dispatch(arguments)
     except KeyboardInterrupt:
         print("Stopped. Nothing was written.", file=sys.stderr)
         return 130
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     with suppress(BrokenPipeError):
         print(result.to_json() if arguments.json else result, flush=True)
-    return 0
+    return code
 
 
 def run() -> NoReturn:

@@ -34,6 +34,22 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _command(studies, "size", "would more rows or more predictors help?", ["data"], _FITTING)
     _command(studies, "noise", "how much of the error is noise?", ["data"], ("on", *_FITTING))
+    submit = _command(commands, "submit", "run the job that a file describes", ["job"], (*_CLUSTER, "out"))
+    submit.add_argument("--detach", action="store_true", help="leave it running beside the scheduler")
+    jobs = _command(commands, "jobs", "follow or cancel detached jobs", [], ("scheduler",))
+    jobs.add_argument("action", choices=["list", "status", "log", "cancel"])
+    jobs.add_argument("name", nargs="?", metavar="ID", help="default: the latest job")
+    _command(commands, "retrain", "train again, and promote the model unless it is worse", ["job"], _CLUSTER)
+    schedule = _command(commands, "schedule", "retrain on a timetable", ["job"], ("kind",))
+    either = schedule.add_mutually_exclusive_group()
+    either.add_argument(
+        "--install", action="store_true", help="install the entry, instead of only printing it"
+    )
+    either.add_argument("--remove", action="store_true", help="remove the entry")
+    models = _command(commands, "models", "list a store's versions, or change the current one", [], ())
+    models.add_argument("store", metavar="STORE", help="a folder or URL")
+    models.add_argument("action", choices=["list", "promote", "rollback"])
+    models.add_argument("name", nargs="?", metavar="VERSION", help="the version to promote")
     return parser
 
 
@@ -48,7 +64,7 @@ def _command(
         name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}", allow_abbrev=False
     )
     if "model_path" in inputs:
-        parser.add_argument("model_path", metavar="MODEL", help="a model folder")
+        parser.add_argument("model_path", metavar="MODEL", help="a model folder, or a store")
     if "data" in inputs:
         parser.add_argument(
             "data", nargs="?", metavar="DATA", help="a Parquet file, folder, quoted glob or URL"
@@ -63,7 +79,10 @@ def _command(
         parser.add_argument(
             "--overwrite", action="store_true", default=None, help="replace --out, if tallwide wrote it"
         )
-    parser.add_argument("--config", metavar="FILE", help="a TOML job file; flags override it")
+    if "job" in inputs:
+        parser.add_argument("config", metavar="JOB", help="a TOML job file")
+    else:
+        parser.add_argument("--config", metavar="FILE", help="a TOML job file; flags override it")
     parser.add_argument(
         "--set",
         action="append",

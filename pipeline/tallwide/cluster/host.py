@@ -91,7 +91,9 @@ async def _serve(options: dict[str, Any]) -> None:
     ]
     credentials = {"certificate": security.tls_client_cert, "key": security.tls_client_key}
     print(json.dumps({"address": scheduler.address, "workers": workers, **credentials}), flush=True)
-    client_gone = asyncio.get_running_loop().run_in_executor(None, sys.stdin.read)
+    client_gone: Any = asyncio.get_running_loop().run_in_executor(None, sys.stdin.read)
+    if not options["dashboard"]:
+        scheduler.http_server.stop()
     await asyncio.wait([client_gone, asyncio.gather(*nannies)], return_when=asyncio.FIRST_COMPLETED)
     await client_gone
 

@@ -1,13 +1,10 @@
-"""Reaching a cluster for the length of one job."""
+"""Reaching a cluster for the length of one job: the caller's, one by address or class, or a local one."""
 
-import os
-import shutil
-import socket
+import pkgutil
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack, suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
 
 from tallwide import progress
 from tallwide.cluster.local import LocalCluster
@@ -16,74 +13,117 @@ from tallwide.settings.schema import Cluster
 from tallwide.storage import redact
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Security
 
     from tallwide.team import Team
 
-
-@contextmanager
-def session(settings: Cluster) -> Iterator[Callable[[], "Team"]]:
-    """Yields a function that returns the team. What this starts, it also stops."""
-    with ExitStack() as stack:
-        client = None if settings.address else callers_client()
-        local = None
-        if client is None and not settings.address:
-            local = LocalCluster(settings)
-            stack.callback(local.close)
-
-        def team() -> "Team":
-            nonlocal client
-            if client is None:
-                client = local.connect() if local else _connect(settings)
-                stack.callback(client.close, timeout=5)
-                if settings.dashboard:
-                    progress.say(f"Dashboard: {redact(client.dashboard_link)}")
-            return _muster(client, local.workers if local else settings.workers or 1, settings.wait_seconds)
-
-        yield team
+_CONNECT_SECONDS = 10
+_EXTRAS = {
+    "dask_jobqueue": "jobqueue",
+    "dask_gateway": "gateway",
+    "dask_kubernetes": "kubernetes",
+    "dask_cloudprovider": "cloudprovider",
+    "coiled": "coiled",
+    "asyncssh": "ssh",
+}
 
 
-def callers_client() -> "Client | None":
-    if "distributed" not in sys.modules:
-        return None
-    try:
-        return sys.modules["distributed"].get_client()
-    except ValueError:
-        return None
+class Session:
+    """What a session starts, it also stops."""
 
+    def __init__(self, settings: Cluster) -> None:
+        self._settings = settings
+        self._stack = ExitStack()
+        self._local: LocalCluster | None = None
+        self._client = None if settings.address or settings.cluster_class else _callers_client()
+        self._mustered = False
 
-def _connect(settings: Cluster) -> "Client":
-    from distributed import Client
+    def __enter__(self) -> Self:
+        if not (self._client or self._settings.address or self._settings.cluster_class):
+            self._local = LocalCluster(self._settings)
+            self._stack.callback(self._local.close)
+        return self
 
-    try:
-        return Client(settings.address, timeout=min(settings.wait_seconds, 10), set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise InputError(
-            redact(f"Cannot reach the scheduler at {settings.address} (cluster.address): {error}")
-        ) from None
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._stack.close()
 
+    @property
+    def client(self) -> "Client":
+        if self._client is None:
+            self._client = self._local.connect() if self._local else self._connect()
+            self._stack.callback(_close, self._client)
+            if self._settings.dashboard:
+                progress.say(f"Dashboard: {redact(self._client.dashboard_link)}")
+        return self._client
 
-def _muster(client: "Client", wanted: int, seconds: float) -> "Team":
-    from tallwide.team import Member, Team
+    def team(self) -> "Team":
+        """At first, all the workers asked for. After a loss, those that remain or soon come back."""
+        from tallwide.cluster.muster import muster
 
-    deadline = time.monotonic() + seconds
-    while (present := len(client.nthreads())) < wanted:
-        if time.monotonic() > deadline:
-            raise TallwideError(
-                f"Only {present} of {wanted} workers came within cluster.wait_seconds = {seconds:g}."
+        client, again, self._mustered = self.client, self._mustered, True
+        wanted = self._local.workers if self._local else self._settings.workers or 1
+        return muster(client, self._settings, wanted, least=1 if again else wanted, ours=bool(self._local))
+
+    def _connect(self) -> "Client":
+        from distributed import Client
+
+        settings = self._settings
+        if settings.cluster_class:
+            return Client(self._start_cluster(), set_as_default=False)
+        try:
+            seconds = min(settings.wait_seconds, _CONNECT_SECONDS)
+            return Client(
+                settings.address, security=_security(settings), timeout=seconds, set_as_default=False
             )
-        time.sleep(0.02)
-    described = client.run(_describe_worker)
-    return Team(client, [Member(address, **described[address]) for address in sorted(described)])
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(
+                redact(f"Cannot reach the scheduler at {settings.address} (cluster.address): {error}")
+            ) from None
+
+    def _start_cluster(self) -> Any:
+        settings = self._settings
+        name, options = str(settings.cluster_class), dict(settings.options)
+        if security := _security(settings):
+            options["security"] = security
+        try:
+            cluster = self._stack.enter_context(pkgutil.resolve_name(name)(**options))
+            if settings.workers:
+                cluster.scale(settings.workers)
+        except ImportError as error:
+            extra = _EXTRAS.get(str(error.name or "asyncssh").partition(".")[0])
+            cure = f" Install tallwide's {extra!r} extra." if extra else ""
+            raise InputError(f"cluster.class = {name!r} cannot be imported: {error}.{cure}") from None
+        except Exception as error:
+            # Other libraries' messages may quote their options, which may hold a password.
+            reason = redact(f"{type(error).__name__}: {error}", secrets=options)
+            fault = (
+                InputError if isinstance(error, TypeError | ValueError | AttributeError) else TallwideError
+            )
+            raise fault(
+                f"cluster.class = {name!r} did not start with these cluster.options. {reason}"
+            ) from None
+        return cluster
 
 
-def _describe_worker(dask_worker: Any) -> dict[str, Any]:
-    from tallwide.data import scratch
+def _security(settings: Cluster) -> "Security | None":
+    from distributed import Security
 
-    folder = scratch.use_directory(dask_worker.local_directory)
-    return {
-        "threads": dask_worker.state.nthreads,
-        "memory_limit": dask_worker.memory_manager.memory_limit,
-        "free_scratch": shutil.disk_usage(folder).free,
-        "scratch_device": f"{socket.gethostname()}:{os.stat(folder).st_dev}",
-    }
+    if not (tls := settings.tls).ca_file:
+        return None
+    roles = ("client", "scheduler", "worker")
+    files = {f"tls_{role}_{part}": getattr(tls, part) for role in roles for part in ("cert", "key")}
+    return Security(require_encryption=True, tls_ca_file=tls.ca_file, **files)
+
+
+def _callers_client() -> "Client | None":
+    with suppress(KeyError, ValueError):
+        return sys.modules["distributed"].get_client()
+    return None
+
+
+def _close(client: "Client") -> None:
+    # A scheduler that has gone cannot say goodbye.
+    with suppress(OSError):
+        client.close(timeout=2)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tallwide.data.source import batch_rows
-from tallwide.hashing import KEY_SPACE
+from tallwide.hashing import KEY_SPACE, mix, uniform
 
 Columns = dict[str, np.ndarray]
 
@@ -64,6 +64,15 @@ class Batch:
     columns: Columns
     keys: np.ndarray
     places: np.ndarray
+
+    @classmethod
+    def numbered(cls, columns: Columns, rows: int, *purpose: object) -> "Batch":
+        """With random keys and places, for rows that need no identity."""
+        keys = mix(np.arange(rows, dtype=np.uint64), *purpose)
+        return cls(columns, keys, uniform(keys, "place"))
+
+    def in_key_order(self) -> "Batch":
+        return self.take(np.argsort(self.keys))
 
     def __len__(self) -> int:
         return len(self.keys)

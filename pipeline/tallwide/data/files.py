@@ -82,7 +82,7 @@ def list_files(location: str, options: Mapping[str, Any]) -> tuple[str, list[Fil
     except InputError:
         raise
     except Exception as error:  # Each fsspec back end has errors of its own.
-        raise InputError(storage.redact(f"Cannot list {location}: {error}")) from None
+        raise InputError(storage.redact(f"Cannot list {location}: {error}", options)) from None
     if path not in found:
         ours = tuple(name.removesuffix(MARKER) for name in found if name.endswith(f"/{MARKER}"))
         ours = tuple(folder for folder in ours if folder != f"{root}/")

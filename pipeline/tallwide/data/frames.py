@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -83,7 +84,14 @@ def open_frame(
             stashed = []
             for start in range(0, max(len(table), 1), size):
                 # A slice would be pickled with the whole table behind it.
-                (sent,) = team.client.scatter([_serialise(table.slice(start, size))], hash=False)
+                (sent,) = team.watching(
+                    partial(
+                        team.client.scatter,
+                        [_serialise(table.slice(start, size))],
+                        team.addresses,
+                        hash=False,
+                    )
+                )
                 stashed.append(team.submit(_stash_serialised, sent))
         pieces = [team.submit(itemgetter(0), future) for future in stashed]
         described = team.results([team.submit(itemgetter(1), future) for future in stashed])

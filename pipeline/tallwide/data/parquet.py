@@ -26,6 +26,9 @@ class ParquetContainer:
     file: File
     keys: Mapping[str, pa.Scalar]
 
+    def __str__(self) -> str:
+        return str(self.file)
+
     def read(self, groups: Sequence[Span], columns: list[str], payloads: Any) -> Iterator[pa.Table]:
         self.file.check_unchanged()
         with self.file.parquet() as parquet:

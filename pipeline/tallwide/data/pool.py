@@ -7,7 +7,6 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
@@ -88,11 +87,6 @@ class Pool(ABC):
     @abstractmethod
     def _key_at(self, rows: Selection, rank: int) -> int:
         """The key that has `rank` of the rows below it, or one above them all."""
-
-    @contextmanager
-    def exclusively(self) -> Iterator[None]:
-        """Holds off other jobs' collective steps, which would deadlock with ours."""
-        yield
 
 
 class LocalPool(Pool):

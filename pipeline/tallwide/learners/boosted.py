@@ -1,21 +1,20 @@
 """Boosted trees. Memory follows the block: each run of trees grows on another random block of rows."""
 
 import math
-from collections.abc import Sequence
+import time
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tallwide.data.batch import Selection
 from tallwide.data.pool import ClusterPool
 from tallwide.errors import InputError
 from tallwide.learners.collective import together
 from tallwide.learners.growing import Grown, Growth, grow, shortened, total_gains
 from tallwide.learners.lesson import Fitted, Lesson
 from tallwide.learners.links import Link
-from tallwide.learners.matrix import hold_block, stash_margins
 from tallwide.learners.parameters import by_feature, default_parameters, try_parameters, user_parameters
+from tallwide.learners.rotation import Rotation
 from tallwide.learners.stopping import Stopping
 from tallwide.learners.trees import Trees
 
@@ -45,35 +44,31 @@ def fit(lesson: Lesson) -> Fitted:
         every_block_seen = sum(steps[: count - 1]) + 1 if lesson.use_every_row else 0
         stopping = Stopping(max(1, min(10, round(0.4 / rate))), round(3 / rate), 1e-4, every_block_seen)
 
-    feed = [pool.share(lesson.feed)] * len(pool.shards)
-
-    def hold(rows: Selection, training: bool, *resumed: Sequence[Any]) -> list[Any]:
-        return pool.each(
-            partial(hold_block, rows, training, link, start), feed, pool.shards, pool.threads, *resumed
-        )
-
-    nothing = [None] * len(pool.shards)
-    validation = hold(lesson.validation, False) if stopping and lesson.validation else nothing
+    rotation = Rotation(lesson, link, start, blocks)
     grown: list[Grown] = []
-    shared: list[Any] = []
-    margins: dict[int, list[Any]] = {}
-    block: list[Any] = []
     for step, rounds in enumerate(steps):
-        if count > 1 or not block:
-            if block:
-                margins[(step - 1) % count] = pool.each(stash_margins, block)
-                pool.wait(margins[(step - 1) % count])
-                shared.append(pool.share(grown[-1].segment))
-                block.clear()
-            since = [shared[max(0, step - count + 1) :]] * len(pool.shards)
-            block = hold(blocks[step % count], True, margins.pop(step % count, nothing), since)
-            pool.wait(block + validation if stopping else block)
-        done = sum(each.rounds for each in grown)
-        growth = Growth(parameters, link if our_gradients else None, lesson.seed, done, rounds, stopping)
-        grown.append(together(pool, partial(grow, growth), block, validation, pool.threads))
-        lesson.advance(grown[-1].rounds)
-        if (stopping := grown[-1].stopping) and stopping.done:
+        if not (latest := Grown.saved(lesson.journal, step)):
+            held = rotation.hold(step, grown, validate=stopping is not None)
+            done, seconds = sum(each.rounds for each in grown), lesson.deadline - time.monotonic()
+            growth = Growth(
+                parameters,
+                link if our_gradients else None,
+                lesson.seed,
+                done,
+                rounds,
+                stopping,
+                True,
+                seconds,
+            )
+            latest = together(pool, partial(grow, growth), *held, pool.threads)
+            del held
+            latest.save(lesson.journal, step)
+        grown.append(latest)
+        lesson.advance(latest.rounds)
+        stopping = latest.stopping
+        if (stopping and stopping.done) or latest.rounds < rounds or time.monotonic() > lesson.deadline:
             break
+    timed_out = not (stopping and stopping.done) and sum(each.rounds for each in grown) < sum(steps)
 
     kept = (stopping and stopping.best_round) or sum(each.rounds for each in grown)
     segments = _first_rounds(grown, kept)
@@ -86,7 +81,12 @@ def fit(lesson: Lesson) -> Fitted:
         else pool.count(lesson.rows.part(0, len(segments) / count))
     )
     chosen = {name: parameters[name] for name in ("max_depth", "learning_rate", "objective")}
-    return Fitted(trees, used, {"rounds": kept, **chosen, "blocks": count}, gains)
+    return Fitted(
+        trees,
+        used,
+        {"rounds": kept, **chosen, "blocks": count} | ({"timed_out": True} if timed_out else {}),
+        gains,
+    )
 
 
 def _objective(lesson: Lesson) -> tuple[dict[str, Any], Link, np.ndarray, bool]:

@@ -33,9 +33,13 @@ def fit(lesson: Lesson) -> Fitted:
     shares = np.diff(np.linspace(0, trees, count + 1).round().astype(int)).tolist()
     grown = []
     for index, share in enumerate(shares):
-        block = hold(lesson, lesson.rows.part(index / count, (index + 1) / count))
-        grown.append(grow_averaged(lesson, block, parameters, sum(shares[:index]), share, trees))
-        del block
+        if not (latest := Grown.saved(lesson.journal, index)):
+            rows_held = lesson.rows.part(index / count, (index + 1) / count)
+            latest = grow_averaged(
+                lesson, hold(lesson, rows_held), parameters, sum(shares[:index]), share, trees
+            )
+            latest.save(lesson.journal, index)
+        grown.append(latest)
     return Fitted(
         as_trees(lesson, grown), rows, {"trees": trees, "blocks": count}, total_gains(grown, features)
     )

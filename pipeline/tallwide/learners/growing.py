@@ -1,12 +1,16 @@
 """Growing a run of trees on the block that a worker holds."""
 
-from dataclasses import dataclass, field
+import json
+import math
+import time
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import xgboost
 
 from tallwide.hashing import salt, uniform
+from tallwide.journal import Journal
 from tallwide.learners.links import Link
 from tallwide.learners.matrix import Block
 from tallwide.learners.stopping import Stopping
@@ -24,6 +28,7 @@ class Growth:
     stopping: Stopping | None
     boosting: bool = True
     """Otherwise every tree fits the outcome afresh, as in a forest."""
+    seconds: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,29 @@ class Grown:
     segment: bytes
     rounds: int
     stopping: Stopping | None
-    gains: dict[int, float] = field(default_factory=dict)
+    gains: dict[int, float]
+
+    def save(self, journal: Journal | None, step: int) -> None:
+        if journal:
+            about = {
+                "rounds": self.rounds,
+                "stopping": self.stopping and asdict(self.stopping),
+                "gains": list(self.gains.items()),
+            }
+            journal.write(json.dumps(about).encode() + b"\n" + self.segment, "step", step)
+
+    @classmethod
+    def saved(cls, journal: Journal | None, step: int) -> "Grown | None":
+        if not (content := journal and journal.read("step", step)):
+            return None
+        header, _, segment = content.partition(b"\n")
+        about = json.loads(header)
+        return cls(
+            segment,
+            about["rounds"],
+            about["stopping"] and Stopping(**about["stopping"]),
+            dict(about["gains"]),
+        )
 
 
 def grow(growth: Growth, block: Block, validation: Block | None, threads: int) -> Grown:
@@ -48,7 +75,7 @@ def grow(growth: Growth, block: Block, validation: Block | None, threads: int) -
         parameters | ({"eval_metric": metrics[-1]} if metrics else {}), [it.matrix for it in held]
     )
 
-    stopping = growth.stopping
+    stopping, started = growth.stopping, time.monotonic()
     rounds = 0
     while rounds < growth.rounds and not (stopping and stopping.done):
         weights = block.weights
@@ -70,6 +97,8 @@ def grow(growth: Growth, block: Block, validation: Block | None, threads: int) -
         rounds += 1
         if stopping and validation and (growth.first_round + rounds) % stopping.stride == 0:
             stopping = stopping.after(growth.first_round + rounds, booster.eval(validation.matrix))
+        if growth.seconds < math.inf and _any_worker(time.monotonic() - started > growth.seconds):
+            break
     for each in held if growth.boosting else []:
         each.margins = _margins(booster, each)
     gains = {
@@ -88,6 +117,11 @@ def total_gains(grown: list[Grown], features: int) -> np.ndarray:
 
 def shortened(segment: bytes, rounds: int) -> bytes:
     return bytes(xgboost.Booster(model_file=bytearray(segment))[:rounds].save_raw())
+
+
+def _any_worker(condition: bool) -> bool:
+    """Workers must all stop at the same round."""
+    return bool(xgboost.collective.allreduce(np.array([condition], np.int32), xgboost.collective.Op.MAX)[0])
 
 
 def _margins(booster: xgboost.Booster, block: Block) -> np.ndarray:

@@ -10,6 +10,7 @@ from tallwide.augment.noise import Noise
 from tallwide.data.batch import Rows, Selection
 from tallwide.data.pool import Pool
 from tallwide.data.target import Target
+from tallwide.journal import Journal
 from tallwide.preprocess.recipe import Recipe
 from tallwide.settings.schema import Model
 
@@ -53,6 +54,10 @@ class Lesson:
     block_rows: int
     use_every_row: bool
     advance: Callable[[float], None]
+    journal: Journal | None
+    """Where steps are checkpointed."""
+    deadline: float
+    """On this process's monotonic clock."""
 
 
 class Predictor(Protocol):
@@ -69,5 +74,5 @@ class Fitted:
     rows_used: int
     details: dict[str, Any]
     """What the learner chose, such as the number of rounds."""
-    gains: np.ndarray | None = None
+    gains: np.ndarray
     """How much each feature lowered the training loss."""

@@ -41,7 +41,7 @@ def hold_block(
     """`earlier` holds these rows' margins at the last visit, and `segments` the trees grown since."""
     boosters = [load_booster(segment) for segment in segments or []]
     for booster in boosters:
-        booster.set_param("nthread", threads)
+        booster.set_param({"nthread": threads})
     # XGBoost reads its input several times, so the features wait on disk rather than be encoded again.
     encoded = Stash()
     parts = []
@@ -62,7 +62,7 @@ def hold_block(
     if not parts:
         # A worker with no rows would hang the others. One row that weighs nothing changes no sum.
         encoded[0] = np.zeros((len(feed.recipe.feature_columns), 1), np.float32)
-        label = link.labels(np.float32([feed.recipe.outcome.low]))
+        label = link.labels(np.array([feed.recipe.outcome.low], np.float32))
         parts.append((label, np.zeros(1, np.float32), np.zeros(1, np.uint64), start[None]))
     labels, weights, keys, margins = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))
     del parts, boosters

@@ -47,11 +47,11 @@ def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
     elif classes == 2:
         leaves = {"min_child_weight": by_size(0.05, 1, 1), "reg_lambda": by_size(0.3, 8, 20)}
     else:
-        leaves = {"min_child_weight": by_size(0.003, 0.2, 1), "reg_lambda": by_size(0.03, 1, 10)}
+        leaves = {"min_child_weight": by_size(0.003, 0.3, 5), "reg_lambda": by_size(0.03, 1, 10)}
     return leaves | {
         "learning_rate": by_size(0.05, 0.1, 0.2),
         # Each class's tree has a narrower task, and stays small unless depth pays.
-        "max_depth": 8 if classes > 2 else 6,
+        "max_depth": 7 if classes > 2 else 6,
         "colsample_bytree": 0.6 if columns > 8 else 1.0,
         "colsample_bynode": 0.8 if columns > 3 else 1.0,
         "subsample": by_size(0.75, 0.9, 1) if rows < 200_000 else 1.0,

@@ -45,7 +45,7 @@ class Trees:
         return {name: value for name, value in vars(self).items() if name != "_boosters"}
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        start = np.tile(np.float32(self.start), (len(features), 1))
+        start = np.tile(np.array(self.start, np.float32), (len(features), 1))
         if self.link is None:
             return add_margins(self._boosters, features, start, "value").astype(np.float64)
         return self.link.predictions(add_margins(self._boosters, features, start))

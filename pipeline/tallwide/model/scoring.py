@@ -1,6 +1,6 @@
 """Scoring new rows, one partition at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,6 @@ from tallwide.data.schema import KIND_NAMES, Kind, Schema, kind_of
 from tallwide.data.source import Partition, Source
 from tallwide.data.values import to_values
 from tallwide.errors import InputError, listing, suggestion
-from tallwide.hashing import mix, uniform
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble
 from tallwide.output import Folder
@@ -91,11 +90,11 @@ def predict_partition(
     return merge_all(tallies), None if out else content
 
 
-def evaluate_partition(
-    partition: Partition, number: int, weighted: bool, model: Ensemble, payloads: Any
-) -> Tally:
+def labelled_batches(
+    model: Ensemble, partition: Partition, number: int, weighted: bool, payloads: Any
+) -> Iterator[tuple[Batch, int]]:
+    """The rows that have a target, and how many were skipped."""
     target = model.target
-    tallies = [Tally()]
     for index, table in enumerate(partition.tables(payloads)):
         columns = _values(model, table, expected_kinds(model, with_target=True))
         if target.weight:
@@ -105,13 +104,21 @@ def evaluate_partition(
                 else {target.weight: np.ones(len(table))}
             )
         usable = usable_rows(columns, {target.name: target.kind}, target.name, target.weight)
-        keys = mix(np.arange(len(table), dtype=np.uint64), number, index)
-        batch = Batch(columns, keys, uniform(keys)).take(usable)
-        unknown = int((target.outcomes(batch.columns) < 0).sum()) if target.task == "classification" else 0
-        scores = model.score(batch) if len(batch) else None
-        tallies.append(
-            Tally(len(batch), len(table) - len(batch), unknown, model.unseen_levels(batch.columns), scores)
+        yield Batch.numbered(columns, len(table), number, index).take(usable), int((~usable).sum())
+
+
+def evaluate_partition(
+    partition: Partition, number: int, weighted: bool, model: Ensemble, payloads: Any
+) -> Tally:
+    tallies = [Tally()]
+    for batch, skipped in labelled_batches(model, partition, number, weighted, payloads):
+        unknown = (
+            int((model.target.outcomes(batch.columns) < 0).sum())
+            if model.target.task == "classification"
+            else 0
         )
+        scores = model.score(batch) if len(batch) else None
+        tallies.append(Tally(len(batch), skipped, unknown, model.unseen_levels(batch.columns), scores))
     return merge_all(tallies)
 
 

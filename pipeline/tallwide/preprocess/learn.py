@@ -112,7 +112,8 @@ def _plan(
             name, part, columns[part_name(name, part)], most_cuts or (MAX_CUTS if kind == "time" else None)
         )
         for name, kind in kinds.items()
-        for part in {"number": [None], "time": [None, *PARTS]}.get(kind, [])
+        for part in [None, *(PARTS if kind == "time" else [])]
+        if kind != "text"
     ]
     levels = [LevelPlan.of(name, sample[name], rows) for name, kind in kinds.items() if kind == "text"]
     return _Plan(OutcomePlan.of(target, sample), noise, numbers, levels, zones, identifiers)

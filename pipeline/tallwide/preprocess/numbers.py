@@ -1,5 +1,6 @@
 """Numbers as features: ordered for trees, scaled for linear models."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -167,8 +168,10 @@ def find_thresholds(ordered: np.ndarray, most: int | None = None) -> np.ndarray:
     """Split points midway between neighbouring values of a sorted sample."""
     starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
     distinct, counts = ordered[starts], np.diff(starts, append=len(ordered))
-    # Half as many bins make a round a third faster. Repeated values, such as days, are worth telling apart.
-    most = most or (MAX_CUTS if len(distinct) < len(ordered) / 4 else _CONTINUOUS_CUTS)
+    # Half as many bins make a round a third faster, and on few rows twice as fast. Repeated values, such
+    # as days, are worth telling apart.
+    continuous = min(_CONTINUOUS_CUTS, max(48, round(math.sqrt(len(ordered)) / 2)))
+    most = most or (MAX_CUTS if len(distinct) < len(ordered) / 4 else continuous)
     gaps = np.arange(len(distinct) - 1)
     if len(gaps) > most:
         heavy = np.argsort(-counts, kind="stable")[: most // 8]

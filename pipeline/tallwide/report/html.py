@@ -4,7 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader
 
@@ -40,8 +40,9 @@ def as_html(page: Page, whole_page: bool = True) -> str:
 def as_svg(draw: Callable[["Figure"], None]) -> bytes:
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.rcsetup import cycler
 
-    style = _STYLE | {"axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLOURS)}
+    style: Any = _STYLE | {"axes.prop_cycle": cycler(color=_COLOURS)}
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         canvas = Figure(figsize=(8.4, 3.8), layout="constrained")

@@ -37,6 +37,8 @@ class Page:
     sections: list[Section] = field(default_factory=list)
     notes: Sequence[str] = ()
     tidy: Sequence[Mapping[str, Any]] = ()
+    verbatim: str = ""
+    """Shown exactly as it is, such as a log."""
 
 
 def figure(value: Any) -> str:

@@ -17,7 +17,7 @@ def as_text(page: Page) -> str:
     def wrapped(text: str) -> str:
         return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
 
-    blocks = [wrapped(page.answer)]
+    blocks = [page.verbatim or wrapped(page.answer)]
     for section in page.sections:
         if section.in_summary and (section.table or section.text):
             blocks.append(_table(section.table) if section.table else wrapped(section.text))

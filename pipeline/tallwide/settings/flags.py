@@ -25,5 +25,6 @@ FLAGS = {
     "workers": Flag("cluster.workers", "N", "local workers (default: one for each core)"),
     "memory_limit": Flag("cluster.memory_limit", "SIZE", "memory for each local worker, such as 1GB"),
     "scheduler": Flag("cluster.address", "ADDRESS", "use a running cluster"),
+    "kind": Flag("schedule.kind", "KIND", "cron (the default), systemd or kubernetes"),
     "out": Flag("out", "DIR", "the folder to write"),
 }

@@ -1,10 +1,12 @@
 """Every setting, with its default and its meaning."""
 
+import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from tallwide.settings.conditions import Condition, parse_conditions
+from tallwide.storage import redact
 
 Task = Literal["regression", "classification"]
 Kind = Literal["boosted", "linear", "tree", "forest"]
@@ -88,6 +90,8 @@ class Train(Section):
     """`auto` drops predictors that do no better than permuted copies; `all` keeps them."""
     block_rows: int | None = Field(None, ge=100)
     """The most rows in the cluster's memory at once. Unset, about 400 MB of them."""
+    max_seconds: float | None = Field(None, gt=0)
+    """Stop adding trees after about this long, and keep those grown so far."""
     folds: int | None = Field(None, ge=1, le=20)
     """Average this many models, each validated on another fold. Unset: 5 on small tables, else 1."""
 
@@ -143,9 +147,18 @@ class Study(Section):
     """`noise`: the outcome's known error, as a standard deviation or a share of wrong labels."""
 
 
+class Tls(Section):
+    ca_file: str | None = None
+    """The certificate authority's file, which turns TLS on."""
+    cert: str | None = None
+    """The certificate's file."""
+    key: str | None = Field(None, repr=False)
+    """The private key's file."""
+
+
 class Cluster(Section):
     workers: int | None = Field(None, ge=1)
-    """Workers to start. Unset, one for each core, up to eight."""
+    """Workers to start, or to wait for. Unset, a local cluster has one for each core, up to eight."""
     threads: int | None = Field(None, ge=1)
     """Threads for each local worker. Unset, the cores are shared out."""
     memory_limit: str | None = None
@@ -156,8 +169,29 @@ class Cluster(Section):
     """Serve the local cluster's dashboard, on loopback."""
     address: str | None = None
     """The scheduler of a running cluster."""
+    cluster_class: str | None = Field(None, alias="class")
+    """A Dask cluster class to start and stop, such as `dask_jobqueue.SLURMCluster`."""
+    options: dict[str, Any] = Field({}, repr=False)
+    """The keywords for `cluster.class`. Never saved or shown."""
+    tls: Tls = Tls()
     wait_seconds: float = Field(120, gt=0)
     """How long to wait for workers."""
+    hang_seconds: float = Field(20, ge=2)
+    """A worker that is silent for this long counts as lost."""
+    retries: int = Field(4, ge=0)
+    """How many times a job goes on after losing a worker."""
+    tracker_port: int | None = Field(None, ge=1, le=65535)
+    """A fixed port for XGBoost's tracker, which runs on a worker."""
+    worker_port: int | None = Field(None, ge=1, le=65535)
+    """A fixed port for XGBoost on each worker; workers on one host count up from it. Needs XGBoost 3.3."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.address and self.cluster_class:
+            raise ValueError("give cluster.address or cluster.class, not both")
+        if self.options and not self.cluster_class:
+            raise ValueError("cluster.options are for a cluster.class, which is not set")
+        return self
 
     @field_validator("memory_limit")
     @classmethod
@@ -169,7 +203,51 @@ class Cluster(Section):
         return value
 
 
+class Predict(Section):
+    model: str | None = None
+    """For `submit`: the model folder or store to score with. Unset, `store.path`."""
+    keep: Names = []
+    """Columns to copy to the predictions."""
+
+
+class Store(Section):
+    path: str | None = None
+    """The folder or URL of the model store."""
+    keep: int = Field(10, ge=1)
+    """How many of the newest versions stay. The current one and the one before it always do."""
+
+
+class Retrain(Section):
+    window: Annotated[int | float, Field(gt=0)] | str | None = None
+    """Train only on the latest rows: a length such as `"90 days"`, or a number for a numeric column."""
+    window_column: str | None = None
+    """The column that the window runs along. Unset, `split.time`."""
+    tolerance: NonNegative = 0.005
+    """A new model is worse if its loss is measurably higher, and by more than this share."""
+    checks: bool = True
+    """Keep the current model when the new files look broken."""
+    notify: Annotated[
+        list[str], BeforeValidator(lambda it: shlex.split(it) if isinstance(it, str) else it)
+    ] = Field([], repr=False)
+    """A command to run after each run, without a shell. It gets the result as JSON on standard input."""
+    kept_exit_code: int = Field(0, ge=0, le=125)
+    """The exit code when the current model is kept."""
+
+
+class Schedule(Section):
+    cron: str | None = None
+    """When to retrain, in cron's five fields."""
+    kind: Literal["cron", "systemd", "kubernetes"] = "cron"
+    """What runs it."""
+    timezone: str | None = None
+    """A zone such as `Europe/Paris`. Unset, this machine's."""
+    image: str = "tallwide"
+    """The CronJob's container image."""
+
+
 class Settings(Section):
+    command: Literal["train", "retrain", "predict", "evaluate", "study size", "study noise"] | None = None
+    """What `submit` runs. Unset: `retrain` if there is a `store.path`, else `train`."""
     seed: int = Field(0, ge=0)
     """Decides splits, samples and noise."""
     out: str | None = None
@@ -183,14 +261,20 @@ class Settings(Section):
     augment: Augment = Augment()
     importance: Importance = Importance()
     study: Study = Study()
+    predict: Predict = Predict()
+    store: Store = Store()
+    retrain: Retrain = Retrain()
+    schedule: Schedule = Schedule()
     cluster: Cluster = Cluster()
     storage: dict[str, Any] = Field({}, repr=False)
     """fsspec options for URLs, such as `endpoint_url`. Never saved or shown."""
 
-    def public(self) -> dict[str, Any]:
+    def public(self, exclude_defaults: bool = False) -> dict[str, Any]:
         """The settings that decide a result, free of credentials."""
-        from tallwide.storage import redact
-
-        saved = self.model_dump(mode="json", exclude={"storage", "cluster", "out", "overwrite"})
-        saved["data"]["path"] = self.data.path and redact(self.data.path)
-        return saved
+        hidden: dict[str, Any] = dict.fromkeys(
+            ("storage", "cluster", "out", "overwrite", "store", "schedule", "command", "predict"), True
+        )
+        hidden["retrain"] = {"notify", "kept_exit_code"}
+        saved = self.model_dump(mode="json", exclude=hidden, exclude_defaults=exclude_defaults)
+        saved.setdefault("data", {})["path"] = self.data.path and redact(self.data.path)
+        return {name: value for name, value in saved.items() if value != {}}

@@ -1,6 +1,7 @@
 """One job from a TOML file, then flags or keywords, then `--set`; the later wins."""
 
 import os
+import shlex
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,10 +11,17 @@ from pydantic import BaseModel, ValidationError
 
 from tallwide.errors import InputError, suggestion
 from tallwide.settings.flags import FLAGS
-from tallwide.settings.schema import Settings
-from tallwide.storage import is_url
+from tallwide.settings.schema import Settings, Tls
+from tallwide.storage import is_url, redact
 
-_PATHS = ("data.path", "out", "cluster.scratch")
+_PATHS = (
+    "data.path",
+    "out",
+    "cluster.scratch",
+    "store.path",
+    "predict.model",
+    *(f"cluster.tls.{it}" for it in Tls.model_fields),
+)
 
 
 def job_settings(config: str | os.PathLike[str] | None = None, **overrides: Any) -> Settings:
@@ -32,7 +40,7 @@ def job_settings(config: str | os.PathLike[str] | None = None, **overrides: Any)
 
 def known_keys(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
-        yield prefix + name
+        yield prefix + (field.alias or name)
         if isinstance(field.default, BaseModel):
             yield from known_keys(type(field.default), f"{prefix}{name}.")
 
@@ -44,12 +52,25 @@ def _read_job_file(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the job file {path}: {error.strerror}.") from None
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
-    for key in _PATHS:
-        section, _, name = key.rpartition(".")
-        table = tree.get(section) if section else tree
-        if isinstance(table, dict) and isinstance(table.get(name), str) and not is_url(table[name]):
-            table[name] = os.path.normpath(path.absolute().parent / os.path.expanduser(table[name]))
+    folder = path.absolute().parent
+    anchor_paths(tree, folder)
+    hook = tree.get("retrain", {}).get("notify") if isinstance(tree.get("retrain"), dict) else None
+    if isinstance(hook, str) and hook.startswith("./"):
+        tree["retrain"]["notify"] = f"{shlex.quote(str(folder))}/{hook}"
+    elif isinstance(hook, list) and hook and str(hook[0]).startswith("./"):
+        hook[0] = str(folder / hook[0])
     return tree
+
+
+def anchor_paths(tree: dict[str, Any], folder: Path) -> None:
+    """Makes the tree's relative paths relative to `folder`."""
+    for key in _PATHS:
+        *sections, name = key.split(".")
+        table: Any = tree
+        for section in sections:
+            table = table.get(section) if isinstance(table, dict) else None
+        if isinstance(table, dict) and isinstance(table.get(name), str) and not is_url(table[name]):
+            table[name] = os.path.normpath(folder / os.path.expanduser(table[name]))
 
 
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
@@ -72,7 +93,7 @@ def _plain(value: Any) -> Any:
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, problem["loc"][:2]))
+    key = ".".join(map(str, problem["loc"][: 3 if problem["type"] == "extra_forbidden" else 2]))
     if problem["type"] == "extra_forbidden":
         keys = list(known_keys())
         name = key.rpartition(".")[2]
@@ -84,6 +105,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
         return f"Unknown setting {key!r}. {suggestion(key, keys)}"
     message = problem["msg"].removeprefix("Value error, ")
     # Tables may hold credentials, so only plain values are repeated.
-    plain = isinstance(problem["input"], str | int | float) and not key.startswith("storage")
-    seen = f" = {problem['input']!r}" if plain else ""
+    plain = isinstance(problem["input"], str | int | float) and not key.startswith(
+        ("storage", "cluster.options", "retrain.notify")
+    )
+    seen = redact(f" = {problem['input']!r}") if plain else ""
     return f"Setting {key}{seen}: {message[0].lower()}{message[1:]}."

@@ -62,10 +62,10 @@ class Bench:
         self.in_memory = gathered_rows(len(self.columns))
         self.deadline = started + (settings.study.max_seconds or math.inf)
         self.findings: dict[tuple[Any, ...], Finding] = {}
-        self.resumed = self.skipped = 0
+        self.skipped = 0
         decisive = settings.public()
         decisive["study"] |= {"max_seconds": None, "forecast_rows": None}
-        self._journal = Journal(study, prepared.fingerprint, decisive)
+        self._journal = Journal(study, prepared.fingerprint, decisive, self.kinds([]), order.predictors)
         self._timings: dict[str, list[tuple[float, float]]] = {}
 
     def kinds(self, panel: Sequence[str]) -> list[str]:
@@ -88,7 +88,6 @@ class Bench:
         for trial in trials:
             if saved := self._journal.read(*trial.name):
                 self.findings[trial.name] = Finding.from_json(saved)
-                self.resumed += 1
             else:
                 waiting.append(trial)
         # With a budget the cheap trials go first; without one the slow ones do, so that all threads end together.
@@ -129,8 +128,8 @@ class Bench:
             )
         else:
             self._journal.discard()
-        if self.resumed:
-            notes.append(f"Resumed: {self.resumed} fits come from an earlier run.")
+        if self._journal.recalled:
+            notes.append(f"Resumed: {self._journal.recalled} fits come from an earlier run.")
         target = self.prepared.target
         return {
             "target": target.name,
@@ -139,7 +138,7 @@ class Bench:
             "available_rows": self.available,
             "assessment_rows": self.assessment_rows,
             "fits": len(self.findings),
-            "resumed_fits": self.resumed,
+            "resumed_fits": self._journal.recalled,
             "skipped_fits": self.skipped,
             "notes": notes,
         }

@@ -24,6 +24,7 @@ def noise_floor(bench: Bench, best: Scores | None) -> dict[str, Any]:
     """`best` holds the scores of the best learner, with no noise added."""
     target, study = bench.prepared.target, bench.settings.study
     regression = target.task == "regression"
+    floor: dict[str, Any]
     if study.measurement_error is not None:
         if not regression and study.measurement_error >= 1:
             raise InputError("For classes, study.measurement_error is the share of wrong labels, below 1.")

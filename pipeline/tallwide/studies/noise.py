@@ -53,7 +53,8 @@ def study_noise(prepared: Prepared, settings: Settings, started: float) -> dict[
     trials = {trial.name: trial for trial in [*clean, *(reading.trial for reading in readings)]}
     bench.run(list(trials.values()), "Fitting with added noise")
 
-    points, scores = [], {}
+    points = []
+    scores: dict[tuple[str, float], Scores] = {}
     for reading in readings:
         if finding := bench.findings.get(reading.trial.name):
             kind, found = reading.trial.order.learner.kind, finding.scores[reading.assessment]

@@ -4,6 +4,7 @@ from tallwide.augment.noise import check_noise
 from tallwide.data.prepare import check_roles
 from tallwide.data.roles import Roles
 from tallwide.data.source import Source
+from tallwide.errors import InputError
 from tallwide.learners.parameters import check_parameters
 from tallwide.settings.schema import Settings
 from tallwide.team import Team
@@ -15,6 +16,13 @@ def check_job(source: Source, settings: Settings) -> Roles:
     check_noise(settings.augment, roles.kinds, roles.predictors)
     numeric = [name for name in roles.predictors if roles.kinds[name] == "number"]
     check_parameters(settings.model, numeric, roles.predictors)
+    if settings.cluster.worker_port:
+        import xgboost
+
+        if tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 3):
+            raise InputError(
+                f"cluster.worker_port needs XGBoost 3.3, and so Python 3.12; this is {xgboost.__version__}."
+            )
     return roles
 
 

@@ -17,10 +17,10 @@ LEAST_SIZES = 3
 _SIZES_USED = 6
 _DRAWS = 4_000
 _EXPONENTS = np.geomspace(0.08, 1.6, 28)
-_TYPICAL_EXPONENT, _EXPONENT_SPREAD = 0.45, 0.5
-_KNEES = np.array([1e-9, 1e-9, 1e-9, 1 / 256, 1 / 64, 1 / 16, 1 / 4])
-_SCATTERS = np.geomspace(0.0005, 0.03, 10)
-_SCATTER_GROWTH = 0.5
+_TYPICAL_EXPONENT, _EXPONENT_SPREAD = 0.6, 0.35
+_KNEES = np.array([1e-9, 1 / 64, 1 / 16, 1 / 4, 1])
+_SCATTERS = np.geomspace(0.001, 0.03, 10)
+_SCATTER_GROWTH = 1.0
 # The forecast gain may be off by this factor, and the loss by this share for each doubling ahead.
 _GAIN_ERROR, _DRIFT = 0.2, 0.002
 _FURTHEST = 1_000
@@ -112,7 +112,11 @@ def back_test(sizes: Sequence[float], losses: Sequence[float]) -> dict[str, floa
 def growth_exponent(sizes: Sequence[float], seconds: Sequence[float]) -> float | None:
     """The slope of log time on log size over the three largest sizes, where fixed costs matter least."""
     largest = sorted(zip(sizes, seconds, strict=True))[-3:]
-    return float(np.polyfit(*np.log(largest).T, 1)[0]) if len({size for size, _ in largest}) > 1 else None
+    return (
+        float(np.polyfit(np.log(largest)[:, 0], np.log(largest)[:, 1], 1)[0])
+        if len({size for size, _ in largest}) > 1
+        else None
+    )
 
 
 def _shape(relative: np.ndarray | float, exponent: np.ndarray, knee: np.ndarray) -> np.ndarray:

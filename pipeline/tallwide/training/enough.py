@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tallwide.data.pool import Pool
+from tallwide.journal import Journal
 from tallwide.training.curves import LEAST_SIZES, Curve
 from tallwide.training.fitting import Fit, Order, fit
 
@@ -13,7 +14,7 @@ _STILL_LEARNING = 0.015
 _LEAST_EVENTS = 1_000
 
 
-def fit_on_enough_rows(order: Order, pool: Pool, rarest_share: float) -> Fit | None:
+def fit_on_enough_rows(order: Order, pool: Pool, rarest_share: float, journal: Journal) -> Fit | None:
     """A fit on fewer rows that is as good as one on all, or `None` as soon as more rows clearly help."""
     assert order.validation
     rows = pool.count(order.rows)
@@ -24,7 +25,7 @@ def fit_on_enough_rows(order: Order, pool: Pool, rarest_share: float) -> Fit | N
         return None
     sizes, scores = [], []
     while size * _STEP <= rows:
-        fitted = fit(replace(order, rows=pool.sample(order.rows, size)), pool)
+        fitted = fit(replace(order, rows=pool.sample(order.rows, size)), pool, journal=journal)
         sizes.append(size)
         scores.append(fitted.score(pool, order.validation))
         losses = [each.loss.value for each in scores]

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from tallwide.data.batch import Batch, Selection
 from tallwide.data.pool import LocalPool, Pool
 from tallwide.data.prepare import Prepared
 from tallwide.data.target import Target
+from tallwide.journal import Journal
 from tallwide.learners import learner
 from tallwide.learners.lesson import Feed, Lesson
 from tallwide.metrics.scores import Scores
@@ -39,6 +38,8 @@ class Order:
     seed: int = 0
     block_rows: int | None = None
     use_every_row: bool = True
+    seconds: float = math.inf
+    """Boosting stops after this long."""
 
     @classmethod
     def of(cls, prepared: Prepared, settings: Settings, rows: Selection) -> "Order":
@@ -91,8 +92,13 @@ class Fit:
         return score(self.model, pool, rows, ranked=False)
 
 
-def fit(order: Order, pool: Pool, advance: Callable[[float], None] = lambda rounds: None) -> Fit:
-    started = time.perf_counter()
+def fit(
+    order: Order,
+    pool: Pool,
+    advance: Callable[[float], None] = lambda rounds: None,
+    journal: Journal | None = None,
+) -> Fit:
+    started = time.monotonic()
     chosen = learner(order.learner.kind)
     max_bin = order.learner.params.get("max_bin")
     recipe, noise = learn_recipe(
@@ -116,14 +122,17 @@ def fit(order: Order, pool: Pool, advance: Callable[[float], None] = lambda roun
         block_rows=math.ceil(per_block / (1 + noise.copies)),
         use_every_row=order.use_every_row,
         advance=advance,
+        journal=journal
+        and journal.within(order.rows, order.validation, order.predictors.names, order.learner, order.seed),
+        deadline=started + order.seconds,
     )
     fitted = (chosen if recipe.encoders else learner("constant")).fit(lesson)
     gains = dict.fromkeys(recipe.columns, 0.0)
-    for column, gain in zip(recipe.feature_columns, np.ravel(fitted.gains), strict=False):
+    for column, gain in zip(recipe.feature_columns, fitted.gains, strict=True):
         gains[column] += float(gain)
     kinds = dict(order.predictors.kinds)
     model = Ensemble(order.target, [Member(recipe.for_scoring(), fitted.predictor)], kinds, kinds)
-    return Fit(model, fitted.rows_used, fitted.details, gains, time.perf_counter() - started)
+    return Fit(model, fitted.rows_used, fitted.details, gains, time.monotonic() - started)
 
 
 def score(model: Ensemble, pool: Pool, rows: Selection, ranked: bool = True) -> Scores:

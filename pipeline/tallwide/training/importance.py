@@ -7,32 +7,46 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import Selection
-from tallwide.data.pool import ClusterPool, LocalPool
+from tallwide.data.pool import LocalPool
+from tallwide.data.prepare import Prepared
+from tallwide.data.roles import predictor_groups
 from tallwide.metrics.estimate import Estimate
 from tallwide.model.ensemble import Ensemble
-from tallwide.training.fitting import all_side_by_side
+from tallwide.settings.schema import Settings
+from tallwide.summaries import merge_all
+from tallwide.training.fitting import Fit, all_side_by_side
 from tallwide.training.sizing import gathered_rows
 
 _TREE_VISITS = 60_000_000
 _LEAST_ROWS, _MOST_ROWS = 1_000, 20_000
 
 
-def affordable_rows(sets: int, trees: int) -> int:
-    """As many rows as take about a second."""
-    return int(np.clip(_TREE_VISITS / (sets * max(trees, 50)), _LEAST_ROWS, _MOST_ROWS))
+def measure_importance(
+    model: Ensemble, fits: Sequence[Fit], rows: Selection | None, prepared: Prepared, settings: Settings
+) -> list[dict[str, Any]]:
+    """For the columns that the fits used most and each named group, the paired rise in loss on a sample of `rows`."""
+    if rows is None or not settings.importance.columns:
+        return []
+    gains = merge_all(each.gains for each in fits)
+    most_used = sorted(model.predictors, key=lambda name: -gains[name])[: settings.importance.columns]
+    sets = [(("column", name), [name]) for name in most_used]
+    sets += [
+        (("group", name), members) for name, members in predictor_groups(prepared.roles, settings).items()
+    ]
 
-
-def permutation_importance(
-    model: Ensemble, pool: ClusterPool, rows: Selection, size: int, sets: Mapping[Any, Sequence[str]]
-) -> dict[Any, Estimate]:
-    """For each named set of columns, shuffled together, the paired rise in loss on a sample of `rows`."""
-    columns = [*model.predictors, *model.target.columns]
-    sample = pool.gather(rows, columns, min(size, gathered_rows(len(columns))))
-    named = list(sets.items())
-    shares = [dict(named[start :: pool.team.threads]) for start in range(min(pool.team.threads, len(named)))]
-    found = all_side_by_side(pool.team, sample, [partial(_rises, share) for share in shares], model)
-    rises = {name: rise for share in found for name, rise in share.items()}
-    return {name: rises[name] for name in sets}
+    rounds = sum(each.details.get("rounds", each.details.get("trees", 0)) for each in fits)
+    trees = max(rounds * max(1, len(prepared.class_rows) - 1), 50)
+    size = settings.importance.rows or int(
+        np.clip(_TREE_VISITS / (len(sets) * trees), _LEAST_ROWS, _MOST_ROWS)
+    )
+    columns, team = [*model.predictors, *model.target.columns], prepared.pool.team
+    sample = prepared.pool.gather(rows, columns, min(size, gathered_rows(len(columns))))
+    shares = [
+        partial(_rises, dict(sets[start :: team.threads])) for start in range(min(team.threads, len(sets)))
+    ]
+    rises = merge_all(all_side_by_side(team, sample, shares, model))
+    entries = [{"kind": kind, "name": name, **rise._asdict()} for (kind, name), rise in sorted(rises.items())]
+    return sorted(entries, key=lambda entry: -entry["value"])
 
 
 def _rises(sets: Mapping[Any, Sequence[str]], pool: LocalPool, model: Ensemble) -> dict[Any, Estimate]:

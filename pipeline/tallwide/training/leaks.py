@@ -6,7 +6,7 @@ from tallwide.data.batch import Batch
 from tallwide.data.target import Target
 from tallwide.preprocess.numbers import find_thresholds
 
-SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS = 20_000
 _SUSPECT_FROM = 0.95
 _LEAST_ROWS = 40
 
@@ -15,6 +15,7 @@ def find_suspects(target: Target, predictors: list[str], sample: Batch) -> list[
     """Columns that, each alone, explain nearly all of the target on rows that they were not fitted on."""
     if len(sample) < _LEAST_ROWS:
         return []
+    sample = sample.take(slice(_SAMPLE_ROWS))
     outcomes = target.outcomes(sample.columns)
     if target.task == "regression":
         # Ranks, so that a few extreme rows neither hide a leak nor feign one.

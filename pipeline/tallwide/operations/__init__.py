@@ -1,0 +1,1 @@
+"""Running jobs unattended: the model store, retraining, schedules and detached jobs."""

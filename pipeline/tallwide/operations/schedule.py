@@ -1,0 +1,150 @@
+"""Nightly runs, as text for cron, systemd or Kubernetes, which do the scheduling."""
+
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from croniter import CroniterError, croniter
+from tzlocal import get_localzone
+from xxhash import xxh3_64_hexdigest
+
+from tallwide.errors import InputError
+from tallwide.settings.schema import Schedule
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+}
+_FIELD = re.compile(r"(\*|(\d+|[a-z]{3})(-(\d+|[a-z]{3}))?)(/\d+)?", re.IGNORECASE)
+_WEEKDAYS = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"]
+
+
+def entry_name(job: Path) -> str:
+    """The same for one job file, and different for every other."""
+    stem = re.sub(r"[^a-z0-9]+", "-", job.stem.lower())[:24].strip("-") or "job"
+    return f"tallwide-{stem}-{xxh3_64_hexdigest(bytes(job))[:8]}"
+
+
+@dataclass(frozen=True)
+class Timetable:
+    job: Path
+    settings: Schedule
+
+    def __post_init__(self) -> None:
+        if not self.settings.cron:
+            raise InputError(
+                f'{self.job} has no schedule.cron. Add one, such as "0 2 * * *" for 02:00 every day.'
+            )
+        fields = self.cron.split()
+        try:
+            # croniter knows extensions that cron itself does not.
+            if len(fields) != 5 or not all(_FIELD.fullmatch(part) for it in fields for part in it.split(",")):
+                raise CroniterError
+            self.next_runs(1)
+        except CroniterError:
+            raise InputError(
+                f"schedule.cron = {self.settings.cron!r} is not five cron fields that name a real time."
+            ) from None
+        if re.search(r"[\x00-\x1f\\]", f"{self.job}{sys.executable}"):
+            raise InputError(
+                f"{str(self.job)!r} cannot be scheduled: its path holds a backslash or a control character."
+            )
+
+    @property
+    def cron(self) -> str:
+        written = " ".join(str(self.settings.cron).split())
+        return _NICKNAMES.get(written, written)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        try:
+            return ZoneInfo(self.settings.timezone) if self.settings.timezone else get_localzone()
+        except (ZoneInfoNotFoundError, ValueError):
+            raise InputError(
+                f"schedule.timezone = {self.settings.timezone!r} is not a zone such as 'Europe/Paris'."
+            ) from None
+
+    @property
+    def name(self) -> str:
+        return entry_name(self.job)
+
+    @property
+    def command(self) -> list[str]:
+        return [sys.executable, "-P", "-m", "tallwide", "retrain", str(self.job)]
+
+    def next_runs(self, count: int) -> list[str]:
+        times = croniter(self.cron, datetime.now(self.zone), implement_cron_bug=True)
+        return [times.get_next(datetime).isoformat(timespec="minutes") for _ in range(count)]
+
+    def crontab_line(self) -> str:
+        here, seasons = get_localzone(), (datetime(datetime.now().year, month, 1) for month in range(1, 13))
+        if any(self.zone.utcoffset(time) != here.utcoffset(time) for time in seasons):
+            raise InputError(
+                f"cron runs in this machine's zone, {here}, not {self.zone}. Remove schedule.timezone, or use --kind systemd."
+            )
+        line = f"{shlex.join(self.command)} >> {shlex.quote(str(self.job.with_suffix('.log')))} 2>&1"
+        # cron reads a bare % as the end of the command.
+        escaped = line.replace("%", r"\%")
+        return f"{self.cron} {escaped} # {self.name}"
+
+    def systemd_units(self) -> dict[str, str]:
+        program, *arguments = (word.replace("%", "%%").replace('"', '\\"') for word in self.command)
+        words = " ".join(f'"{word}"' for word in [program, *(it.replace("$", "$$") for it in arguments)])
+        calendars = "".join(f"OnCalendar={calendar} {self.zone}\n" for calendar in self._calendars())
+        unit = f"[Unit]\nDescription=Retrain {self.name}\n\n"
+        return {
+            f"{self.name}.service": f"{unit}[Service]\nType=oneshot\nExecStart={words}\n",
+            f"{self.name}.timer": f"{unit}[Timer]\n{calendars}Persistent=true\n\n[Install]\nWantedBy=timers.target\n",
+        }
+
+    def kubernetes_manifest(self) -> str:
+        import yaml
+
+        container = {
+            "name": "retrain",
+            "image": self.settings.image,
+            "command": ["tallwide", "retrain", "/job/job.toml"],
+            "envFrom": [{"secretRef": {"name": f"{self.name}-env", "optional": True}}],
+            "volumeMounts": [{"name": "job", "mountPath": "/job", "readOnly": True}],
+        }
+        pod = {
+            "restartPolicy": "Never",
+            "containers": [container],
+            "volumes": [{"name": "job", "secret": {"secretName": self.name}}],
+        }
+        spec = {
+            "schedule": self.cron,
+            "timeZone": str(self.zone),
+            "concurrencyPolicy": "Forbid",
+            "jobTemplate": {"spec": {"backoffLimit": 1, "template": {"spec": pod}}},
+        }
+        manifest = {
+            "apiVersion": "batch/v1",
+            "kind": "CronJob",
+            "metadata": {"name": self.name},
+            "spec": spec,
+        }
+        # A job file may hold credentials, so it travels as a Secret and is never printed.
+        first = f"# First: kubectl create secret generic {self.name} --from-file=job.toml={shlex.quote(str(self.job))}\n"
+        return first + yaml.safe_dump(manifest, sort_keys=False)
+
+    def _calendars(self) -> list[str]:
+        expanded: list[list[Any]] = croniter.expand(self.cron)[0]
+        minutes, hours, days, months = (
+            ",".join(it if it == "*" else f"{it:02}" for it in field) for field in expanded[:4]
+        )
+        weekdays = "" if expanded[4] == ["*"] else ",".join(_WEEKDAYS[day % 7] for day in expanded[4]) + " "
+        time = f"{hours}:{minutes}:00"
+        _, _, written_days, _, written_weekdays = self.cron.split()
+        if written_days.startswith("*") or written_weekdays.startswith("*"):
+            return [f"{weekdays}*-{months}-{days} {time}"]
+        # Given both, cron runs on either, where one systemd calendar would need both.
+        return [f"*-{months}-{days} {time}", f"{weekdays}*-{months}-* {time}"]

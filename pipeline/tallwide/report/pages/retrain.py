@@ -1,0 +1,63 @@
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tallwide.report.page import Page, Section
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_OPENINGS = {
+    "promoted": "Promoted {}.",
+    "kept": "Kept {}.",
+    "unchanged": "Unchanged: still {}.",
+    "failed": "Failed; the current model is still {}.",
+}
+
+
+def page(result: Mapping[str, Any]) -> Page:
+    history = [
+        {
+            "time (UTC)": _when(it["run"]),
+            "action": it["action"],
+            "current model's loss": it["champion_loss"],
+            "new model's loss": it["challenger_loss"],
+            "reason": it["reason"],
+        }
+        for it in reversed(result["history"])
+    ]
+    columns = [
+        {
+            "column": it["column"],
+            "stability index": round(it["drift"], 3),
+            "nulls before": f"{it['nulls_before']:.1%}",
+            "nulls now": f"{it['nulls_now']:.1%}",
+        }
+        for it in result["columns"]
+    ]
+    compared = [it for it in result["history"] if it["challenger_loss"] is not None]
+    # A run with nothing to do answers at once, without loading the plotting library.
+    draw = partial(_draw_history, compared) if len(compared) > 1 and result["action"] != "unchanged" else None
+    drift = "The new rows against the old. An index above 0.25 is a marked shift." if columns else ""
+    sections = [
+        Section("History", table=history, draw=draw),
+        Section("The new files", drift, columns),
+        Section("", f"The report is {result['out']}/report.html.", in_summary=True, in_page=False),
+    ]
+    answer = f"{_OPENINGS[result['action']].format(result['version'] or 'none')} {result['reason']}"
+    return Page("Retraining", answer, sections, result["notes"], result["history"])
+
+
+def _draw_history(runs: list[Mapping[str, Any]], canvas: "Figure") -> None:
+    canvas.set_figheight(3)
+    axes = canvas.subplots()
+    for side, name in (("champion", "current model"), ("challenger", "new model")):
+        axes.plot([it[f"{side}_loss"] for it in runs], "o-", label=name)
+    ticks = range(0, len(runs), max(1, len(runs) // 6))
+    axes.set_xticks(ticks, [_when(runs[tick]["run"])[5:] for tick in ticks])
+    axes.set(ylabel="loss on rows new to both", xlabel="run (UTC)")
+    axes.legend()
+
+
+def _when(run: str) -> str:
+    return f"{run[:4]}-{run[4:6]}-{run[6:8]} {run[9:11]}:{run[11:13]}"
