@@ -19,7 +19,7 @@ from tallwide.settings.schema import Model, Settings
 from tallwide.studies.trial import Finding, Trial, run_trial
 from tallwide.summaries import merge_all
 from tallwide.training.fitting import Order, side_by_side
-from tallwide.training.sizing import gathered_rows
+from tallwide.training.sizing import side_by_side_rows
 
 _ASSESSMENT_ROWS = 50_000
 _STOPPING_ROWS = 20_000
@@ -59,7 +59,7 @@ class Bench:
             raise InputError(
                 f"A study needs at least {_LEAST_ROWS} rows outside the test rows, in several groups or times; there are {rows:,}."
             )
-        self.in_memory = gathered_rows(len(self.columns))
+        self.in_memory = side_by_side_rows(len(self.columns))
         self.deadline = started + (settings.study.max_seconds or math.inf)
         self.findings: dict[tuple[Any, ...], Finding] = {}
         self.skipped = 0

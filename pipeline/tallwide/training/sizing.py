@@ -26,8 +26,13 @@ def block_rows(features: int, classes: int) -> int:
 
 
 def gathered_rows(columns: int) -> int:
-    """The most rows that a fit takes into one worker's memory."""
+    """The most rows that one fit takes into a worker's memory, rather than run across the cluster."""
     return max(2_000, min(_GATHERED_ROWS, _GATHERED_CELLS // columns))
+
+
+def side_by_side_rows(columns: int) -> int:
+    """The same when there are other fits to keep the other workers busy."""
+    return 2 * gathered_rows(columns)
 
 
 def check_memory(settings: Settings, members: list[Member], rows: int, features: int, classes: int) -> None:

@@ -1,0 +1,167 @@
+"""The same job on clusters of other kinds."""
+
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import kubernetes_validate
+import pandas as pd
+import psutil
+import pytest
+import yaml
+
+import tallwide
+from conftest import QUICK, make_frame, write_parts
+from hosts import Hosts, free_port
+from tallwide import InputError
+from tallwide.settings.sources import job_settings
+
+EXAMPLES = Path(__file__).parent.parent / "cluster"
+FRAME = make_frame(160_000)
+
+
+@pytest.fixture(scope="module")
+def same_job(shared_client, tmp_path_factory):
+    data = write_parts(FRAME, tmp_path_factory.mktemp("data"), 4)
+    with shared_client.as_current():
+        expected = tallwide.train(data, "y", **QUICK).model.predict(FRAME[:500])
+
+    def check(model=None, **cluster):
+        model = model or tallwide.train(data, "y", cluster=cluster, **QUICK).model
+        pd.testing.assert_frame_equal(model.predict(FRAME[:500]), expected, check_exact=True)
+
+    return check
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.name)
+def test_example_job_files_are_valid(path):
+    assert job_settings(path).data.target
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
+def test_example_manifests_fit_the_schema(path):
+    manifests = list(yaml.safe_load_all(path.read_text()))
+    assert manifests
+    for manifest in manifests:
+        kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
+
+
+def test_a_cluster_class_is_started_and_torn_down(same_job):
+    def workers():
+        return [it for it in psutil.Process().children() if "spawn_main" in " ".join(it.cmdline())]
+
+    options = {"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    same_job(workers=2, options=options, **{"class": "distributed.LocalCluster"})
+    assert not workers()
+    with pytest.raises(InputError, match="cannot be imported"):
+        same_job(**{"class": "absent_package.Cluster"})
+
+
+@pytest.fixture
+def namespaces():
+    """Three hosts and this process on a bridge of their own."""
+    tag = f"tw{os.getpid()}"
+    if (
+        not shutil.which("ip")
+        or subprocess.run(["ip", "link", "add", tag, "type", "bridge"], capture_output=True).returncode
+    ):
+        pytest.skip("needs iproute2 and root")
+    places = [(f"{tag}-{index}", f"10.213.77.{index + 2}") for index in range(3)]
+    steps = [f"addr add 10.213.77.1/24 dev {tag}", f"link set {tag} up"]
+    for name, address in places:
+        steps += [
+            f"netns add {name}",
+            f"link add {name} type veth peer eth0 netns {name}",
+            f"link set {name} master {tag} up",
+        ]
+        steps += [
+            f"-n {name} addr add {address}/24 dev eth0",
+            f"-n {name} link set eth0 up",
+            f"-n {name} link set lo up",
+        ]
+    try:
+        for step in steps:
+            subprocess.run(["ip", *step.split()], check=True)
+        yield "10.213.77.1", places
+    finally:
+        for step in [*(f"netns del {name}" for name, _ in places), f"link del {tag}"]:
+            subprocess.run(["ip", *step.split()])
+
+
+def test_separate_hosts_over_tls_with_data_and_store_on_s3(same_job, namespaces, tmp_path):
+    import fsspec
+    from moto.server import ThreadedMotoServer
+
+    bridge, places = namespaces
+    server = ThreadedMotoServer(bridge, 0, verbose=False)
+    server.start()
+    storage = {
+        "endpoint_url": "http://{}:{}".format(*server.get_host_and_port()),
+        "key": "dummy",
+        "secret": "dummy",
+    }
+    files = fsspec.filesystem("s3", **storage)
+    files.mkdir("hosts")
+    files.put(str(write_parts(FRAME, tmp_path / "data", 4)), "hosts/data", recursive=True)
+    with Hosts(tmp_path / "hosts", 2, places) as hosts:
+        job = {
+            "data.path": "s3://hosts/data",
+            "store.path": "s3://hosts/store",
+            "target": "y",
+            "storage": storage,
+            **QUICK,
+        }
+        assert [tallwide.retrain(cluster=hosts.settings, **job).action for _ in range(2)] == [
+            "promoted",
+            "unchanged",
+        ]
+    same_job(tallwide.load("s3://hosts/store", storage=storage))
+    server.stop()
+
+
+@pytest.mark.skipif(not find_spec("dask_gateway_server"), reason="needs dask-gateway-server")
+def test_dask_gateway(same_job, tmp_path):
+    port = free_port()
+    (tmp_path / "gateway.py").write_text(
+        "c.DaskGateway.backend_class = 'dask_gateway_server.backends.local.UnsafeLocalBackend'\n"
+        f"c.DaskGateway.address = '127.0.0.1:{free_port()}'\n"
+        f"c.Proxy.address = '127.0.0.1:{port}'\n"
+        f"c.UnsafeLocalBackend.clusters_directory = {str(tmp_path)!r}\n"
+        f"c.LocalClusterConfig.environment = {{'PATH': {str(Path(sys.executable).parent)!r}}}\n"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-m", "dask_gateway_server", "-f", "gateway.py"], cwd=tmp_path
+    ) as server:
+        try:
+            wait_for_port(port)
+            same_job(
+                workers=2,
+                options={"address": f"http://127.0.0.1:{port}"},
+                **{"class": "dask_gateway.GatewayCluster"},
+            )
+        finally:
+            server.terminate()
+
+
+@pytest.mark.skipif(
+    not os.environ.get("TALLWIDE_TEST_SLURM"), reason="needs a running Slurm; set TALLWIDE_TEST_SLURM=1"
+)
+def test_slurm(same_job, tmp_path):
+    options = {"cores": 1, "memory": "2GB", "interface": "lo", "log_directory": str(tmp_path)}
+    same_job(workers=2, options=options, **{"class": "dask_jobqueue.SLURMCluster"})
+    queued = ["squeue", "--noheader", "--states=PENDING,RUNNING", "--user", getpass.getuser()]
+    assert not subprocess.run(queued, capture_output=True, check=True).stdout
+
+
+def wait_for_port(port):
+    for _ in range(100):
+        with socket.socket() as probe:
+            if not probe.connect_ex(("127.0.0.1", port)):
+                return time.sleep(1)
+        time.sleep(0.2)
