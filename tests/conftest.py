@@ -60,6 +60,11 @@ def shared_files():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def public(shared_files):
+    return lambda name: pd.read_parquet(shared_files / "data" / f"{name}.parquet")
+
+
 def make_frame(rows=2000, seed=0):
     """`y` follows a, b and colour, with noise of standard deviation 0.3."""
     draw = np.random.default_rng(seed)

@@ -133,7 +133,8 @@ def test_dask_gateway(same_job, tmp_path):
         f"c.DaskGateway.address = '127.0.0.1:{free_port()}'\n"
         f"c.Proxy.address = '127.0.0.1:{port}'\n"
         f"c.UnsafeLocalBackend.clusters_directory = {str(tmp_path)!r}\n"
-        f"c.LocalClusterConfig.environment = {{'PATH': {str(Path(sys.executable).parent)!r}}}\n"
+        f"c.ClusterConfig.scheduler_cmd = {[sys.executable, '-m', 'dask', 'scheduler']}\n"
+        f"c.ClusterConfig.worker_cmd = {[sys.executable, '-m', 'dask', 'worker']}\n"
     )
     with subprocess.Popen(
         [sys.executable, "-m", "dask_gateway_server", "-f", "gateway.py"], cwd=tmp_path

@@ -1,7 +1,5 @@
 """One contract for every learner, and the linear one against scikit-learn."""
 
-from typing import get_args
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import tallwide
 from conftest import make_frame
-from tallwide.settings.schema import Kind
+from tallwide.settings import catalogue
 
 pytestmark = pytest.mark.usefixtures("cluster")
 ALL = {"predictors": "all", "rows": "all"}
@@ -24,7 +22,7 @@ def frame_with(classes, rows, seed=0):
     return frame.assign(y=pd.qcut(frame.y, classes, labels=False)) if classes else frame
 
 
-@pytest.mark.parametrize("kind", get_args(Kind))
+@pytest.mark.parametrize("kind", catalogue.names(catalogue.LEARNERS))
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_learns_saves_and_loads(kind, classes, tmp_path):
     result = tallwide.train(
@@ -36,14 +34,17 @@ def test_learns_saves_and_loads(kind, classes, tmp_path):
     new = frame_with(classes, 100, seed=1).assign(colour="violet", idle=np.nan)
     predictions = tallwide.load(tmp_path / "m").predict(new)
     pd.testing.assert_frame_equal(predictions, result.model.predict(new))
-    assert np.isfinite(predictions.to_numpy(float)).all()
+    assert np.isfinite(predictions.select_dtypes("number").to_numpy(float)).all()
 
 
-@pytest.mark.parametrize(("kind", "classes"), [("linear", 3), ("tree", 0), ("forest", 3)])
+@pytest.mark.parametrize(
+    ("kind", "classes"), [("linear", 3), ("tree", 0), ("forest", 3), ("knn", 0), ("neural", 2)]
+)
 def test_across_the_cluster_any_order_of_rows_gives_one_model(kind, classes):
     frame = frame_with(classes, 155_000)
     settings = {
-        "model": {"kind": kind} | ({"rounds": 4} if kind == "forest" else {}),
+        "model": {"kind": kind}
+        | ({"rounds": 4} if kind == "forest" else {"params": {"visits": 4}} if kind == "neural" else {}),
         "train": ALL | {"block_rows": 70_000},
     }
     first, second = (
@@ -99,3 +100,29 @@ def test_a_time_limit_keeps_the_trees_so_far():
         make_frame(160_000), "y", model={"rounds": 100_000}, train=ALL | {"max_seconds": 1.5}
     )
     assert result.learner["rounds"] < 5000 and "max_seconds" in result.notes[0]
+
+
+def test_a_bounded_learner_says_how_many_rows_it_used():
+    result = tallwide.train(make_frame(40_000), "y", model="svm", train=ALL | {"folds": 1})
+    assert result.rows_used == 20_000 and "as many as the svm learner takes" in result.notes[0]
+    assert result.metrics["rmse"] < 0.34
+
+
+def test_options_are_checked_by_their_learner():
+    for model, message in [
+        ({"kind": "knn", "params": {"neighbors": 3}}, "Did you mean 'neighbours'"),
+        ({"kind": "svm", "params": {"cost": -1}}, "greater than 0"),
+        ({"kind": "pls", "rounds": 3}, "is for trees"),
+        ({"kind": "svn"}, "Did you mean 'svm'"),
+    ]:
+        with pytest.raises(tallwide.InputError, match=message):
+            tallwide.train(make_frame(100), "y", model=model)
+
+
+@pytest.mark.parametrize("kind", catalogue.names(catalogue.LEARNERS))
+def test_a_tiny_table_with_a_rare_class(kind):
+    frame = make_frame(24).assign(y=["rare"] + ["p", "q"] * 11 + ["p"])
+    probabilities = (
+        tallwide.train(frame, "y", model=kind, train={"folds": 2}).model.predict(frame).filter(like="prob")
+    )
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)

@@ -52,7 +52,7 @@ def test_each_kind_of_frame_comes_back_as_its_kind(model, cluster):
     assert expected.index.equals(new.index)
     assert model.predict(pa.table(new))["prediction"].to_pylist() == expected.prediction.tolist()
     pd.testing.assert_frame_equal(model.predict(dd.from_pandas(new, 3)).compute(), expected)
-    assert model.predict(new[:0]).shape == (0, 1)
+    assert model.predict(new[:0]).shape == (0, 6)
 
 
 def test_columns_are_matched_by_name(model):

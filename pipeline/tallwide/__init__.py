@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tallwide.api.scheduling import schedule
     from tallwide.api.submitting import jobs, submit
     from tallwide.api.tables import inspect
-    from tallwide.api.training import train
+    from tallwide.api.training import compare, train
     from tallwide.results import Result
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Model",
     "Result",
     "TallwideError",
+    "compare",
     "inspect",
     "jobs",
     "load",
@@ -37,6 +38,7 @@ _HOMES = {
     "load": "api.model",
     "inspect": "api.tables",
     "train": "api.training",
+    "compare": "api.training",
     "retrain": "api.retraining",
     "models": "api.retraining",
     "submit": "api.submitting",

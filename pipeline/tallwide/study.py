@@ -1,5 +1,5 @@
-"""Studies of a table. Each takes data and settings as `train` does, and never reads the test rows."""
+"""Studies of a table. Each takes data and settings as `train` does."""
 
-from tallwide.api.studies import noise, size
+from tallwide.api.studies import bins, local, noise, size, variance
 
-__all__ = ["noise", "size"]
+__all__ = ["bins", "local", "noise", "size", "variance"]

@@ -29,7 +29,7 @@ _MOST_COLLECTED_ROWS = 2_000_000
 
 
 def load(path: str | os.PathLike[str], *, storage: Mapping[str, Any] | None = None) -> "Model":
-    """Open a model folder or a store's current version, on disk or at a URL. `storage` holds fsspec options."""
+    """Open a model folder or a store's current version, on disk or at a URL. `storage` is for fsspec."""
     folder = model_folder(Folder.at(path, storage or {}))
     ensemble, manifest = load_model(folder)
     return Model(ensemble, manifest["settings"], manifest["files"], folder)
@@ -78,6 +78,9 @@ class Model:
     def evaluate(self, data: Any = None, *, config: Config = None, **settings: Any) -> Result:
         """Metrics, with intervals, on rows that have the target."""
         job = Job.of(data, config, settings)
+        if trial := self._ensemble.trial:
+            conditions = [*job.settings.data.filter, (trial["treatment"], "==", trial["control"])]
+            job = Job.of(data, config, {**settings, "data.filter": conditions})
         with job.output(*self._folders) as folder:
             result = Result(
                 "evaluate", self._run(job, partial(evaluate_source, self._ensemble), [], with_target=True)
@@ -140,9 +143,9 @@ def _predict_here(model: Ensemble, job: Job, keep: list[str]) -> Any:
     if job.frame is None and source.rows > _MOST_COLLECTED_ROWS:
         raise InputError(f"{source.name} has {source.rows:,} rows, too many to return at once. Pass out=.")
     kept = scoring.kept_names(model, source.schema, keep)
-    columns = list(dict.fromkeys([*model.predictors, *kept]))
+    columns = list(dict.fromkeys([*expected, *kept]))
     tables = list(source.tables(columns)) or [source.partitions(columns)[0].empty()]
-    table = pa.concat_tables(scoring.predict_table(model, each, kept) for each in tables)
+    table = pa.concat_tables(scoring.predict_table(model, each, kept)[0] for each in tables)
     if isinstance(job.frame, pa.Table):
         return table
     frame = table.to_pandas()

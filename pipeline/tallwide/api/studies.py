@@ -1,8 +1,11 @@
-"""`study.size` and `study.noise`."""
+"""The studies."""
 
 import time
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+import tomli_w
 
 from tallwide.api.job import Config, Job
 from tallwide.errors import InputError
@@ -19,8 +22,37 @@ def size(data: Any = None, target: str | None = None, *, config: Config = None, 
 
 
 def noise(data: Any = None, target: str | None = None, *, config: Config = None, **settings: Any) -> Result:
-    """How much of the error is noise? Adds noise `on` the outcome or the predictors, or irrelevant predictors."""
+    """How much of the error is noise? Adds it `on` the outcome or the predictors, or as irrelevant ones."""
     return _run("noise", Job.of(data, config, {"target": target, **settings}))
+
+
+def bins(data: Any = None, target: str | None = None, *, config: Config = None, **settings: Any) -> Result:
+    """What does cutting a continuous outcome into classes cost, and is the outcome really bimodal?"""
+    given = {"target": target, **settings}
+    if Job.of(data, config, given).settings.data.task == "classification":
+        raise InputError("study bins needs a numeric outcome to cut, so the task cannot be classification.")
+    return _run("bins", Job.of(data, config, given | {"data.task": "regression"}))
+
+
+def local(data: Any = None, target: str | None = None, *, config: Config = None, **settings: Any) -> Result:
+    """Does a model for each `segment`, or for each cluster, beat one model for all?"""
+    return _run("local", Job.of(data, config, {"target": target, **settings}))
+
+
+def variance(
+    data: Any = None, target: str | None = None, *, config: Config = None, **settings: Any
+) -> Result:
+    """Split a measurement's variance among the columns in `factor`, and the residual."""
+    settings["study.factors"] = settings.pop("factors", settings.get("study.factors"))
+    job = Job.of(data, config, {"target": target, **settings})
+
+    def check(source: "Source") -> None:
+        import_module("tallwide.studies.variance").design_of(source, job.settings)
+
+    def work(source: "Source", team: "Team") -> dict[str, Any]:
+        return import_module("tallwide.studies.variance").study_variance(source, job.settings, team)
+
+    return _finish("variance", job, work, check, time.perf_counter())
 
 
 def _run(name: str, job: Job) -> Result:
@@ -41,14 +73,26 @@ def _run(name: str, job: Job) -> Result:
         from tallwide.data.prepare import prepare
 
         study = getattr(import_module(f"tallwide.studies.{name}"), f"study_{name}")
-        return study(prepare(source, settings, team), settings, started) | {"data": source.name}
+        return study(prepare(source, settings, team), settings, started)
 
+    return _finish(name, job, work, check, started)
+
+
+def _finish(
+    name: str,
+    job: Job,
+    work: Callable[["Source", "Team"], dict[str, Any]],
+    check: Callable[["Source"], None],
+    started: float,
+) -> Result:
     with job.output() as folder:
-        entries = job.run(work, check)
+        entries = job.run(lambda source, team: work(source, team) | {"data": source.name}, check)
         result = Result(
             f"study {name}",
             entries | {"out": job.out and str(job.out), "seconds": time.perf_counter() - started},
         )
         if folder:
             result.save(folder)
+            if "settings" in result:
+                folder.write("noise.toml", tomli_w.dumps(result.settings))
     return result

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tallwide.api import studies
 from tallwide.api.job import Config
 from tallwide.api.retraining import retrain
-from tallwide.api.studies import noise, size
-from tallwide.api.training import train
+from tallwide.api.training import compare, train
 from tallwide.cluster.session import Session
 from tallwide.errors import InputError
 from tallwide.operations import detached
@@ -25,7 +25,7 @@ def submit(config: Config = None, *, detach: bool = False, **settings: Any) -> R
     """Run the job's `command`. With `detach`, leave it running beside the scheduler and return at once."""
     job = job_settings(config, **settings)
     command = job.command or ("retrain" if job.store.path else "train")
-    if command in ("train", "predict") and not job.out:
+    if command in ("train", "compare", "predict") and not job.out:
         raise InputError(f"A {command} job needs somewhere to write: set `out`, or pass --out DIR.")
     if command in ("predict", "evaluate") and not (job.predict.model or job.store.path):
         raise InputError(f"A {command} job needs a model: set predict.model or store.path.")
@@ -40,10 +40,11 @@ def submit(config: Config = None, *, detach: bool = False, **settings: Any) -> R
     functions: dict[str, Callable[..., Result]] = {
         "train": train,
         "retrain": retrain,
-        "study size": size,
-        "study noise": noise,
+        "compare": compare,
     }
-    return functions[command](config=config, **settings)
+    return (functions.get(command) or getattr(studies, command.removeprefix("study ")))(
+        config=config, **settings
+    )
 
 
 def jobs(action: str = "list", job: str | None = None, *, config: Config = None, **settings: Any) -> Result:

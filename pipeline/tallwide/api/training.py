@@ -1,6 +1,7 @@
-"""`train`."""
+"""`train` and `compare`."""
 
 import time
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tallwide.api.job import Config, Job
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class TrainResult(Result):
-    """The result of `train`, with the trained `model`."""
+    """The result of `train` or `compare`, with the trained `model`."""
 
     model: "Model"
 
@@ -30,26 +31,46 @@ def train(
     `config` is a job file. A setting is a flag's name (`drop=["id"]`, `workers=4`) or a section with
     a dict of its keys (`model={"rounds": 200}`).
     """
-    started = time.perf_counter()
-    job = Job.of(data, config, {"target": target, **settings})
+    return _run("train", Job.of(data, config, {"target": target, **settings}))
+
+
+def compare(
+    data: Any = None, target: str | None = None, *, config: Config = None, **settings: Any
+) -> TrainResult:
+    """Score `candidates` by resampling, then train and test the winner. Takes what `train` takes."""
+    if "candidates" in settings:
+        settings["compare.candidates"] = settings.pop("candidates")
+    return _run("compare", Job.of(data, config, {"target": target, **settings}))
+
+
+def _run(command: str, job: Job) -> TrainResult:
+    started, settings = time.perf_counter(), job.settings
 
     # The heavy imports come after the cluster's start, and so run beside it.
     def check(source: "Source") -> None:
-        from tallwide.training.checks import check_job
+        from tallwide.training.checks import check_job, check_learner
 
-        check_job(source, job.settings)
+        roles = check_job(source, settings, allows_uplift=command == "train")
+        if command == "compare":
+            from tallwide.studies.candidates import candidates_of
+
+            for candidate in candidates_of(settings):
+                check_learner(candidate.settings, roles)
 
     def work(source: "Source", team: "Team") -> tuple["Trained", "Source"]:
         from tallwide.data.prepare import prepare
-        from tallwide.training import train as stages
         from tallwide.training.checks import check_cluster
 
-        check_cluster(source, job.settings, team)
-        return stages.train(prepare(source, job.settings, team), job.settings), source
+        check_cluster(source, settings, team)
+        prepared = prepare(source, settings, team)
+        if command == "compare":
+            return import_module("tallwide.studies.compare").compare(prepared, settings, started), source
+        stages = import_module(f"tallwide.{'uplift' if settings.uplift.treatment else 'training'}.train")
+        return stages.train(prepared, settings), source
 
     with job.output() as folder:
         trained, source = job.run(work, check)
-        return save_trained(trained, source, job.settings, folder, job.out, started)
+        return save_trained(trained, source, settings, folder, job.out, started, command)
 
 
 def save_trained(
@@ -59,13 +80,14 @@ def save_trained(
     folder: Folder | None,
     out: Folder | None,
     started: float,
+    command: str = "train",
 ) -> TrainResult:
     """Writes to `folder`, if there is one, which will be known as `out`."""
     from tallwide.api.model import Model
     from tallwide.model.folder import save_model
 
     about = {"data": source.name, "out": out and str(out), "seconds": time.perf_counter() - started}
-    result = TrainResult("train", trained.result | about)
+    result = TrainResult(command, trained.result | about)
     result.model = Model(trained.model, settings.public(), source.files, out)
     if folder:
         save_model(folder, trained.model, settings.public(), source.files)

@@ -9,7 +9,7 @@ from tallwide.data.batch import Batch
 from tallwide.data.schema import Kind
 from tallwide.errors import InputError, suggestion
 from tallwide.hashing import gaussian, mix
-from tallwide.settings.schema import Augment
+from tallwide.settings.schema import Augment, Settings
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Noise:
             }
         return cls({name: size for name, size in deviations.items() if size}, settings.copies)
 
+    @property
+    def columns(self) -> list[str]:
+        return []
+
     def applied(self, batch: Batch, copy: int = 0) -> Batch:
         noisy = {
             name: batch[name] + size * gaussian(batch.keys, self.purpose, name, copy)
@@ -46,10 +50,12 @@ class Noise:
             yield replace(self.applied(batch, copy), keys=keys)
 
 
-def check_noise(settings: Augment, kinds: Mapping[str, Kind], predictors: Sequence[str]) -> None:
+def check_noise(settings: Settings, kinds: Mapping[str, Kind], predictors: Sequence[str]) -> None:
     numeric = [name for name in predictors if kinds[name] == "number"]
-    for name in settings.noise if isinstance(settings.noise, dict) else []:
-        if name not in numeric:
+    noise, errors = settings.augment.noise, settings.study.measurement_error
+    for name in noise if isinstance(noise, dict) else []:
+        # `study variance` lists each measured column in both tables, whichever becomes the target.
+        if name not in numeric and not (name == settings.data.target and isinstance(errors, dict)):
             hint = "" if name in kinds else f" {suggestion(name, numeric)}"
             raise InputError(f"augment.noise names {name!r}, which is not a numeric predictor.{hint}")
 

@@ -16,6 +16,10 @@ class OutcomeNoise:
     target: Target
     level: float
 
+    @property
+    def columns(self) -> list[str]:
+        return [self.target.name]
+
     def applied(self, batch: Batch) -> Batch:
         outcomes, classes = self.target.outcomes(batch.columns), len(self.target.classes)
         if not classes:

@@ -20,6 +20,10 @@ class Permutation:
     sources: Mapping[str, str]
     """The column that each new column is drawn from."""
 
+    @property
+    def columns(self) -> list[str]:
+        return []
+
     def applied(self, batch: Batch) -> Batch:
         drawn = {}
         for name, source in self.sources.items():

@@ -27,9 +27,9 @@ def dispatch(arguments: Namespace) -> tuple[Result, int]:
 
 def _run(arguments: Namespace, data: str | None, options: dict[str, Any], settings: Settings) -> Result:
     command = arguments.command
-    if command in ("train", "predict") and not settings.out:
+    if command in ("train", "compare", "predict") and not settings.out:
         raise InputError(
-            f"Say where to write the {'model' if command == 'train' else 'predictions'} with --out DIR."
+            f"Say where to write the {'predictions' if command == 'predict' else 'model'} with --out DIR."
         )
     if command == "demo":
         from tallwide.demo import demo

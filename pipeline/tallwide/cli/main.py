@@ -1,5 +1,6 @@
 """The `tallwide` program: its streams, signals and exit codes."""
 
+import logging
 import os
 import signal
 import sys
@@ -50,6 +51,9 @@ def run() -> NoReturn:
         # nohup asks that a hang-up be ignored.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
+    if not os.environ.get("TALLWIDE_DEBUG"):
+        # Dask logs a traceback for each fault that we recover from, or explain ourselves.
+        logging.disable(logging.ERROR)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = main()
     with suppress(BrokenPipeError):

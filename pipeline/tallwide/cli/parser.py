@@ -13,7 +13,7 @@ _FITTING = (*_ROLES, "model", "seed", *_CLUSTER, "out")
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tallwide",
-        description="Model tables too large for memory, and learn whether more rows or more predictors would help.",
+        description="Model tables too large for memory, and learn whether more rows or predictors would help.",
     )
     parser.add_argument("--version", action="store_true", help="show the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
@@ -21,7 +21,12 @@ def build_parser() -> argparse.ArgumentParser:
         commands, "demo", "run on real flight data (needs the demo extra)", [], ("seed", *_CLUSTER, "out")
     )
     _command(commands, "inspect", "show a table's rows, files and columns", ["data"], _ROLES)
-    _command(commands, "train", "train a model, test it and save it", ["data"], _FITTING)
+    _command(
+        commands, "train", "train a model, test it and save it", ["data"], (*_FITTING, "treatment", "control")
+    )
+    _command(
+        commands, "compare", "choose among learners by resampling, and save the winner", ["data"], _FITTING
+    )
     scoring = ["model_path", "data"], ("filter", *_CLUSTER, "out")
     predict = _command(commands, "predict", "write a prediction for each row", *scoring)
     predict.add_argument(
@@ -32,8 +37,12 @@ def build_parser() -> argparse.ArgumentParser:
     studies = commands.add_parser("study", help=purpose).add_subparsers(
         dest="study", metavar="STUDY", required=True
     )
-    _command(studies, "size", "would more rows or more predictors help?", ["data"], _FITTING)
+    _command(studies, "size", "would more rows or more predictors help?", ["data"], ("segment", *_FITTING))
     _command(studies, "noise", "how much of the error is noise?", ["data"], ("on", *_FITTING))
+    measuring = ("target", "factor", "filter", *_CLUSTER, "out")
+    _command(studies, "variance", "which factors make a measurement vary?", ["data"], measuring)
+    _command(studies, "bins", "what does cutting the outcome into classes cost?", ["data"], _FITTING)
+    _command(studies, "local", "would a model for each segment do better?", ["data"], ("segment", *_FITTING))
     submit = _command(commands, "submit", "run the job that a file describes", ["job"], (*_CLUSTER, "out"))
     submit.add_argument("--detach", action="store_true", help="leave it running beside the scheduler")
     jobs = _command(commands, "jobs", "follow or cancel detached jobs", [], ("scheduler",))

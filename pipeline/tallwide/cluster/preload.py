@@ -12,7 +12,7 @@ for _name in (
     "scipy.special",
     "tallwide.training.train",
     "tallwide.studies.trial",
-    "tallwide.learners.boosted",
+    "tallwide.learners.kinds.boosted",
     "tallwide.data.parquet",
 ):
     importlib.import_module(_name)

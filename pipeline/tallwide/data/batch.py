@@ -17,11 +17,12 @@ class Selection:
     """Rows by place and by key.
 
     A row's place is negative for a test row and otherwise between 0 and 1; ranges of it are validation
-    sets and folds, and rows of one group share it. Keys are uniform and independent of places; ranges of
-    them are nested samples and blocks.
+    sets and folds, and rows of one group share it. Rows without a target, if kept, are placed above 1.
+    Keys are uniform and independent of places; ranges of them are nested samples and blocks.
     """
 
     places: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
+    """In order, and not overlapping."""
     keys: tuple[int, int] = (0, KEY_SPACE)
 
     def within(self, low: float, high: float) -> "Selection":
@@ -30,6 +31,9 @@ class Selection:
 
     def outside(self, low: float, high: float) -> "Selection":
         return replace(self, places=self.within(-1, low).places + self.within(high, 1).places)
+
+    def with_unlabelled(self) -> "Selection":
+        return replace(self, places=(*self.places, (1.0, 2.0)))
 
     def part(self, start: float, stop: float) -> "Selection":
         """A random share of these rows, between two fractions."""
@@ -43,14 +47,37 @@ class Selection:
             len(keys) if edge == KEY_SPACE else keys.searchsorted(np.uint64(edge)) for edge in self.keys
         )
         window = places[first:last]
-        chosen = np.zeros(len(window), bool)
-        for low, high in self.places:
-            chosen |= (window >= low) & (window < high)
-        return np.flatnonzero(chosen) + first
+        if len(self.places) == 1:
+            ((low, high),) = self.places
+            return np.flatnonzero((window >= low) & (window < high)) + first
+        return np.flatnonzero(np.ravel(self.places).searchsorted(window, side="right") & 1) + first
+
+
+@dataclass(frozen=True)
+class AnyOf(Selection):
+    """The rows of several selections, each once. It is only for reading them."""
+
+    parts: tuple[Selection, ...] = ()
+
+    def positions(self, keys: np.ndarray, places: np.ndarray) -> np.ndarray:
+        chosen = np.zeros(len(keys), bool)
+        for part in self.parts:
+            chosen[part.positions(keys, places)] = True
+        return np.flatnonzero(chosen)
 
 
 NOT_TEST = Selection()
 TEST = Selection(((-1.0, 0.0),))
+LABELLED = Selection(((-1.0, 1.0),))
+
+
+class Sieve(Protocol):
+    """Keeps rows by what they hold."""
+
+    @property
+    def columns(self) -> list[str]: ...
+
+    def keeps(self, batch: "Batch") -> np.ndarray: ...
 
 
 class Rows(Protocol):
@@ -87,6 +114,9 @@ class Batch:
 
     def with_columns(self, changed: Columns) -> "Batch":
         return replace(self, columns=self.columns | changed)
+
+    def where(self, sieve: Sieve) -> "Batch":
+        return self.take(sieve.keeps(self))
 
     def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator["Batch"]:
         """This batch must be in key order."""

@@ -91,26 +91,34 @@ def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, pay
     named = [name for name in kinds if name in (target, settings.study.segment) or kinds[name] == "text"]
     for table in partition.tables(payloads):
         columns = {name: to_values(table[name], kind) for name, kind in kinds.items()}
-        usable = usable_rows(columns, kinds, str(target), settings.data.weight)
+        usable = usable_rows(columns, str(target), settings.data.weight)
+        kept = usable | ~has_target(columns[str(target)]) if settings.preprocess.unlabelled else usable
         if split.time:
-            usable &= np.isfinite(columns[split.time])
-        if not usable.all():
-            columns = {name: values[usable] for name, values in columns.items()}
-            table = table.filter(usable)
+            kept = kept & np.isfinite(columns[split.time])
+        if arms := settings.uplift.treatment:
+            kept = kept & ~is_null(columns[arms])
+        rows = int((usable & kept).sum())
+        if not kept.all():
+            columns = {name: values[kept] for name, values in columns.items()}
+            table = table.filter(kept)
         if split.column:
             columns[split.column] = _is_test(split.column, table[split.column])
         distinct = {name: Distinct.of(table[name]) for name in named}
         named = [name for name in named if distinct[name].values is not None]
-        stored.intake = merge(stored.intake, Intake(len(table), len(usable) - len(table), 0, distinct))
+        stored.intake = merge(stored.intake, Intake(rows, len(usable) - rows, 0, distinct))
         if len(table):
             stored.append(columns, content_hashes(columns, settings.seed))
     stored.intake.scratch_bytes = stored.stash.nbytes_on_disk
     return stored
 
 
-def usable_rows(columns: Columns, kinds: dict[str, Kind], target: str, weight: str | None) -> np.ndarray:
+def has_target(values: np.ndarray) -> np.ndarray:
+    return values != 0 if values.dtype == np.uint64 else np.isfinite(values)
+
+
+def usable_rows(columns: Columns, target: str, weight: str | None) -> np.ndarray:
     """Rows that have a target. Their weights are checked on the way."""
-    usable = ~is_null(columns[target]) if kinds[target] == "text" else np.isfinite(columns[target])
+    usable = has_target(columns[target])
     if weight:
         weights = columns[weight][usable]
         if len(bad := weights[~(np.isfinite(weights) & (weights >= 0))]):

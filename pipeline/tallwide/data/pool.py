@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import numpy as np
 
-from tallwide.data.batch import Batch, Rows, Selection, concatenate
+from tallwide.data.batch import AnyOf, Batch, Columns, Rows, Selection, Sieve, concatenate
 from tallwide.data.source import batch_rows
 from tallwide.summaries import merge_all
 
@@ -27,6 +27,10 @@ _FAN_IN = 8
 
 
 class Change(Protocol):
+    @property
+    def columns(self) -> list[str]:
+        """The stored columns that it reads, whichever are asked for."""
+
     def applied(self, batch: Batch) -> Batch: ...
 
 
@@ -57,6 +61,16 @@ class Pool(ABC):
         self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
     ) -> T:
         """Call `function` on the `size` rows with the smallest keys, in key order."""
+
+    @abstractmethod
+    def on_rows(
+        self, function: Callable[[Batch], T], parts: Sequence[Selection], columns: Sequence[str]
+    ) -> T:
+        """Call `function` on the rows of all the parts, in key order. They must fit in memory."""
+
+    @abstractmethod
+    def where(self, sieve: Sieve) -> "Pool":
+        """Only the rows that the sieve keeps. It sees them as stored, so it comes before any change."""
 
     @abstractmethod
     def merged(self, handles: list[Any]) -> Any: ...
@@ -111,7 +125,17 @@ class LocalPool(Pool):
     def on_sample(
         self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
     ) -> T:
-        return function(_join(size, _collect(self.sample(rows, size), list(columns), self.shards[0])))
+        return self.on_rows(function, [self.sample(rows, size)], columns)
+
+    def on_rows(
+        self, function: Callable[[Batch], T], parts: Sequence[Selection], columns: Sequence[str]
+    ) -> T:
+        collected = _collect(AnyOf(parts=tuple(parts)), list(columns), self.shards[0])
+        assert collected is not None
+        return function(collected)
+
+    def where(self, sieve: Sieve) -> "LocalPool":
+        return LocalPool(self.batch.where(sieve), self.threads[0])
 
     def merged(self, handles: list[Any]) -> Any:
         return handles[0]
@@ -152,6 +176,24 @@ class ClusterPool(Pool):
             self.team.submit(function, self.gather(rows, columns, size), on=self.addresses[0])
         )
 
+    def on_rows(
+        self, function: Callable[[Batch], T], parts: Sequence[Selection], columns: Sequence[str]
+    ) -> T:
+        return self.team.result(
+            self.team.submit(function, self.gather_all(parts, columns), on=self.addresses[0])
+        )
+
+    def where(self, sieve: Sieve) -> "ClusterPool":
+        shards = self.each(_sieved, [self.share(sieve)] * len(self.shards), self.shards)
+        return ClusterPool(self.team, dict(zip(self.addresses, shards, strict=True)))
+
+    def extended(self, derive: Callable[[Batch], Columns], columns: Sequence[str]) -> "ClusterPool":
+        """With more columns, which `derive` works out once from `columns`. Their names hold a NUL."""
+        shards = self.each(
+            partial(_extended, list(columns)), [self.share(derive)] * len(self.shards), self.shards
+        )
+        return ClusterPool(self.team, dict(zip(self.addresses, shards, strict=True)))
+
     def gather(self, rows: Selection, columns: Sequence[str], size: int | None = None) -> "Future":
         """The rows, or the first `size` of them, as one batch in key order on the first worker."""
         if size is not None:
@@ -161,11 +203,7 @@ class ClusterPool(Pool):
     def gather_all(
         self, parts: Sequence[Selection], columns: Sequence[str], size: int | None = None
     ) -> "Future":
-        pieces = [
-            piece
-            for rows in parts
-            for piece in self.each(partial(_collect, rows, list(columns)), self.shards)
-        ]
+        pieces = self.each(partial(_collect, AnyOf(parts=tuple(parts)), list(columns)), self.shards)
         return self.team.submit(partial(_join, size), *pieces, on=self.addresses[0])
 
     def merged(self, handles: list[Any]) -> Any:
@@ -194,10 +232,21 @@ class _Changed:
     def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator[Batch]:
         # Columns that a change adds have a NUL in their names, and may far outnumber the stored ones.
         size = batch_rows(len(columns))
-        for batch in self.rows.batches(selection, [name for name in columns if "\0" not in name]):
+        stored = [name for name in columns if "\0" not in name]
+        if not columns:
+            yield from self.rows.batches(selection, [])
+            return
+        for batch in self.rows.batches(selection, list(dict.fromkeys([*stored, *self.change.columns]))):
             for start in range(0, len(batch), size):
-                piece = batch.take(slice(start, start + size))
-                yield self.change.applied(piece) if columns else piece
+                yield self.change.applied(batch.take(slice(start, start + size))).take(slice(None), columns)
+
+
+def _extended(columns: list[str], derive: Callable[[Batch], Columns], shard: Any) -> Rows:
+    return shard.extended(derive, columns)
+
+
+def _sieved(sieve: Sieve, shard: Any) -> Rows:
+    return shard.where(sieve)
 
 
 def _slack(rank: int) -> float:

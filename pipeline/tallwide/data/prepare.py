@@ -44,6 +44,8 @@ class Prepared:
     intake: Intake
     class_rows: list[int]
     """Rows of each class, test rows aside."""
+    validates_by_row: bool
+    """Groups or times were too few for validation rows to respect them."""
 
     @cached_property
     def fingerprint(self) -> tuple[int, int]:
@@ -85,9 +87,7 @@ def prepare(source: Source, settings: Settings, team: Team) -> Prepared:
     has_classes = infer_task(settings, source.schema.types[name], labels, intake.rows) == "classification"
 
     with progress.stage("Splitting"):
-        pool = _split(
-            held, intake.rows, Splitter(settings.split, settings.seed, name if has_classes else None)
-        )
+        pool, by_row = _split(held, intake.rows, Splitter(settings.split, settings.seed, name, has_classes))
         if not pool.count(NOT_TEST):
             raise InputError(f"The split column {settings.split.column!r} marks no usable row as 'train'.")
         classes, class_rows = _training_classes(pool, name, labels) if has_classes else (None, [])
@@ -96,7 +96,8 @@ def prepare(source: Source, settings: Settings, team: Team) -> Prepared:
         raise InputError(
             f"The target {name!r} has only one class in the training rows: {target.class_names[0]!r}."
         )
-    return Prepared(source, roles, target, pool, intake, class_rows)
+    target = target.judged_by(settings.loss, class_rows)
+    return Prepared(source, roles, target, pool, intake, class_rows, by_row)
 
 
 def _ingest(source: Source, roles: Roles, settings: Settings, team: Team) -> tuple[ClusterPool, Intake]:
@@ -128,8 +129,8 @@ def _check_scratch(source: Source, roles: Roles, team: Team, shares: list[tuple[
         if needed[member.scratch_device] > member.free_scratch:
             raise InputError(
                 f"This job needs about {format_bytes(needed[member.scratch_device])} of scratch space on "
-                f"{member.address}, which has {format_bytes(member.free_scratch)} free. Point cluster.scratch "
-                "at a larger disk, add machines, or read less with --drop or --filter."
+                f"{member.address}, which has {format_bytes(member.free_scratch)} free. Point "
+                "cluster.scratch at a larger disk, add machines, or read less with --drop or --filter."
             )
 
 
@@ -137,7 +138,7 @@ def _takes_eight_bytes(arrow_type: pa.DataType) -> bool:
     return not (pa.types.is_integer(arrow_type) or arrow_type in (pa.float32(), pa.bool_()))
 
 
-def _split(held: ClusterPool, rows: int, splitter: Splitter) -> ClusterPool:
+def _split(held: ClusterPool, rows: int, splitter: Splitter) -> tuple[ClusterPool, bool]:
     parts = math.ceil(rows / _HASHES_PER_TASK)
 
     def find_duplicates(part: int) -> Any:
@@ -157,9 +158,9 @@ def _split(held: ClusterPool, rows: int, splitter: Splitter) -> ClusterPool:
     pool = placed(splitter)
     if splitter.split.group or splitter.split.time:
         share = pool.count(NOT_TEST.within(0, 0.1)) / max(pool.count(NOT_TEST), 1)
-        if not 0 < share < 0.6:
-            pool = placed(replace(splitter, validate_by_row=True))
-    return pool
+        if not 0 < share < 0.9:
+            return placed(replace(splitter, validate_by_row=True)), True
+    return pool, False
 
 
 def _runs(part: int, parts: int, partitions: dict[int, Stored]) -> np.ndarray:

@@ -34,6 +34,7 @@ def assign_roles(schema: Schema, settings: Settings) -> Roles:
         "split": ("split.column", split.column),
         "group": ("split.group", split.group),
         "time": ("split.time", split.time),
+        "treatment": ("uplift.treatment", settings.uplift.treatment),
         "replicates": ("study.replicates", None if replicates == split.group else replicates),
     }
     role = dict.fromkeys(schema.types, "predictor")
@@ -63,10 +64,17 @@ def assign_roles(schema: Schema, settings: Settings) -> Roles:
         role[column] = purpose
     predictors = [name for name in predictors if role[name] in ("predictor", "time")]
 
+    if value := settings.loss.value:
+        schema.require(value, "loss.value")
+        _check_kind("value", "loss.value", value, schema.kind(value))
+        role[value] = "value" if role[value] == "dropped" else role[value]
+
     kinds = {name: schema.kind(name) for name in role if role[name] not in ("dropped", "left out")}
     kinds |= dict.fromkeys(
         set(expand(schema, data.categorical, "data.categorical")) & set(predictors), "text"
     )
+    if arms := settings.uplift.treatment:
+        kinds[arms] = "text"
     return Roles(
         role, {name: why for name, why in reasons.items() if role[name] == "left out"}, kinds, predictors
     )
@@ -79,9 +87,8 @@ def predictor_groups(roles: Roles, settings: Settings) -> dict[str, list[str]]:
         members: set[str] = set()
         for pattern in patterns:
             if not (matched := [pattern] if pattern in roles.role else fnmatch.filter(roles.role, pattern)):
-                raise InputError(
-                    f"data.groups.{group} names {pattern!r}, which is not a column. {suggestion(pattern, roles.role)}"
-                )
+                hint = suggestion(pattern, roles.role)
+                raise InputError(f"data.groups.{group} names {pattern!r}, which is not a column. {hint}")
             members.update(matched)
         groups[group] = [name for name in roles.predictors if name in members]
     return groups
@@ -119,6 +126,8 @@ def _check_kind(purpose: str, setting: str, column: str, kind: Kind) -> None:
         "group": ("number", "text", "time"),
         "time": ("number", "time"),
         "replicates": ("number", "text", "time"),
+        "treatment": ("number", "text"),
+        "value": ("number",),
     }[purpose]
     if kind not in allowed:
         wanted = "'train' or 'test'" if purpose == "split" else " or ".join(KIND_NAMES[it] for it in allowed)

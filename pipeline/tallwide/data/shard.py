@@ -1,11 +1,12 @@
 """The keyed and placed rows that one worker holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tallwide.data.batch import Batch, Columns, Selection, coalesce
+from tallwide.data.batch import Batch, Columns, Selection, Sieve, coalesce
 from tallwide.data.identity import row_keys
 from tallwide.data.ingest import Stored
 from tallwide.data.scratch import Stash
@@ -14,6 +15,7 @@ from tallwide.data.split import Splitter, Survey
 from tallwide.summaries import merge_all
 
 _CHUNKS_PER_PARTITION = 2**32
+_INDEX = ("rows", "keys", "places")
 
 
 def numbered_hashes(partitions: dict[int, Stored]) -> Iterator[tuple[int, np.ndarray]]:
@@ -31,6 +33,8 @@ def survey(splitter: Splitter, partitions: dict[int, Stored], duplicates: list[S
 class Shard:
     chunks: list[tuple[Stored, int]]
     index: Stash
+    added: tuple[str, ...] = ()
+    """Columns that are kept with the index."""
 
     @classmethod
     def of(cls, splitter: Splitter, partitions: dict[int, Stored], duplicates: list[Stash]) -> "Shard":
@@ -43,15 +47,42 @@ class Shard:
             shard.chunks.append((stored, chunk))
         return shard
 
+    def where(self, sieve: Sieve) -> "Shard":
+        """Only the index is new."""
+        index = Stash()
+        for position in range(len(self.chunks)):
+            kept = sieve.keeps(self._read(position, slice(None), sieve.columns))
+            for part in (*_INDEX, *self.added):
+                index[position, part] = self.index[position, part][kept]
+        return Shard(self.chunks, index, self.added)
+
+    def extended(self, derive: Callable[[Batch], Columns], columns: Sequence[str]) -> "Shard":
+        """With columns that are worked out once, from `columns`."""
+        index, derived = Stash(), {}
+        for name in self.index:
+            index[name] = self.index[name]
+        for position in range(len(self.chunks)):
+            for name, values in (derived := derive(self._read(position, slice(None), columns))).items():
+                index[position, name] = values
+        return Shard(self.chunks, index, (*self.added, *derived))
+
     def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator[Batch]:
         return coalesce(self._slices(selection, columns), batch_rows(len(columns)) // 2)
 
     def _slices(self, selection: Selection, columns: Sequence[str]) -> Iterator[Batch]:
-        for position, (stored, chunk) in enumerate(self.chunks):
-            keys, places = self.index[position, "keys"], self.index[position, "places"]
-            if len(chosen := selection.positions(keys, places)):
-                rows = self.index[position, "rows"][chosen]
-                yield Batch(stored.read(chunk, columns, rows), keys[chosen], places[chosen])
+        for position in range(len(self.chunks)):
+            if len(
+                chosen := selection.positions(self.index[position, "keys"], self.index[position, "places"])
+            ):
+                yield self._read(position, chosen, columns)
+
+    def _read(self, position: int, chosen: Any, columns: Sequence[str]) -> Batch:
+        stored, chunk = self.chunks[position]
+        rows, keys, places = (self.index[position, part][chosen] for part in _INDEX)
+        added = {name: self.index[position, name][chosen] for name in columns if name in self.added}
+        return Batch(
+            stored.read(chunk, [name for name in columns if name not in added], rows) | added, keys, places
+        )
 
 
 def _keyed(

@@ -1,10 +1,11 @@
 """Giving each row its place: test, validation or training."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tallwide.data.batch import Columns
+from tallwide.data.ingest import has_target
 from tallwide.data.values import value_hashes
 from tallwide.errors import InputError
 from tallwide.hashing import uniform
@@ -12,7 +13,9 @@ from tallwide.settings.schema import Split
 from tallwide.summaries import KeyedSample
 
 _TIME_SAMPLE = 200_000
+_FEW_GROUPS = 1_000
 _LAST_PLACE = np.nextafter(1.0, 0.0)
+_UNLABELLED, _UNLABELLED_TEST = 1.5, 2.5
 
 
 @dataclass(frozen=True)
@@ -26,20 +29,33 @@ class Best:
 
 
 @dataclass(frozen=True)
+class Groups:
+    """The lowest places of groups outside the test rows."""
+
+    places: np.ndarray
+
+    def merged(self, other: "Groups") -> "Groups":
+        return Groups(np.union1d(self.places, other.places)[: _FEW_GROUPS + 1])
+
+
+@dataclass(frozen=True)
 class Survey:
     best: dict[int, Best]
     times: KeyedSample | None
+    groups: Groups | None
 
 
 @dataclass(frozen=True)
 class Splitter:
     split: Split
     seed: int
-    classes_in: str | None
-    """The target, if it holds classes."""
+    target: str
+    has_classes: bool
     times: np.ndarray | None = None
     """A sorted sample of the times before the test rows."""
     test_from: float = np.inf
+    groups: np.ndarray | None = None
+    """If groups are few, their places, which are then spaced evenly so that every fold has some."""
     rescued: list[float] = field(default_factory=list)
     """Places that move to the training rows, because a class would have none there."""
     validate_by_row: bool = False
@@ -47,9 +63,7 @@ class Splitter:
 
     @property
     def columns(self) -> list[str]:
-        return [
-            name for name in (self.split.column, self.split.group, self.split.time, self.classes_in) if name
-        ]
+        return [name for name in (self.split.column, self.split.group, self.split.time, self.target) if name]
 
     def places(self, columns: Columns, keys: np.ndarray) -> np.ndarray:
         split = self.split
@@ -71,26 +85,38 @@ class Splitter:
         rescued = np.isin(places, self.rescued)
         if self.validate_by_row:
             places = np.where(test, places, uniform(keys, "place", self.seed))
-        return np.where(rescued, _LAST_PLACE, places)
+        elif self.groups is not None:
+            places = np.where(test, places, _spaced(self.groups, places))
+        places = np.where(rescued, _LAST_PLACE, places)
+        return np.where(
+            has_target(columns[self.target]), places, np.where(test, _UNLABELLED_TEST, _UNLABELLED)
+        )
 
     def survey(self, columns: Columns, keys: np.ndarray) -> Survey:
+        labelled = has_target(columns[self.target])
+        columns, keys = {name: values[labelled] for name, values in columns.items()}, keys[labelled]
         if self.split.time:
-            return Survey({}, KeyedSample.of(keys, columns[self.split.time], _TIME_SAMPLE))
-        classes = (
-            value_hashes(columns[self.classes_in]) if self.classes_in else np.zeros(len(keys), np.uint64)
-        )
+            return Survey({}, KeyedSample.of(keys, columns[self.split.time], _TIME_SAMPLE), None)
+        classes = value_hashes(columns[self.target]) if self.has_classes else np.zeros(len(keys), np.uint64)
         labels, codes = np.unique(classes, return_inverse=True)
-        best = np.full(len(labels), -np.inf)
-        np.maximum.at(best, codes, self.places(columns, keys))
-        return Survey({int(label): Best(place) for label, place in zip(labels, best, strict=True)}, None)
+        best, places = np.full(len(labels), -np.inf), self.places(columns, keys)
+        np.maximum.at(best, codes, places)
+        groups = Groups(np.unique(places[places >= 0])[: _FEW_GROUPS + 1]) if self.split.group else None
+        return Survey({int(label): Best(it) for label, it in zip(labels, best, strict=True)}, None, groups)
 
     def informed(self, survey: Survey, validation: float) -> "Splitter":
         """The splitter that knows where time is cut and which classes need a training row."""
         if survey.times is None:
+            groups = survey.groups.places if survey.groups else np.empty(0)
+            few = groups if 0 < len(groups) <= _FEW_GROUPS else None
             # A split column is the user's word on test rows, so only validation rows may move.
-            lowest = 0 if self.split.column else -1
-            rescued = [best.place for best in survey.best.values() if lowest <= best.place < validation]
-            return Splitter(self.split, self.seed, self.classes_in, rescued=rescued)
+            rescued = [
+                place
+                for place in (best.place for best in survey.best.values())
+                if (place >= 0 or not self.split.column)
+                and (place if few is None else _spaced(few, np.array(place))) < validation
+            ]
+            return replace(self, groups=few, rescued=rescued)
         times = np.sort(survey.times.values)
         test_from = np.inf
         if self.split.test:
@@ -98,4 +124,9 @@ class Splitter:
             if not len(starts):
                 raise InputError(f"The time column {self.split.time!r} has one value, so no rows are latest.")
             test_from = times[starts[np.abs(starts - (1 - self.split.test) * len(times)).argmin()]]
-        return Splitter(self.split, self.seed, self.classes_in, times[times < test_from], test_from)
+        return replace(self, times=times[times < test_from], test_from=test_from)
+
+
+def _spaced(groups: np.ndarray, places: np.ndarray) -> np.ndarray:
+    # The small step keeps a place off the edge of a fold, where rounding would decide.
+    return (groups.searchsorted(places) + 1e-6) / len(groups)

@@ -8,11 +8,12 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from tallwide.data.batch import Columns
+from tallwide.data.costs import Costs
 from tallwide.data.ingest import MAX_CLASSES
 from tallwide.data.schema import Kind, kind_of
 from tallwide.data.values import to_values
 from tallwide.errors import InputError
-from tallwide.settings.schema import Settings, Task
+from tallwide.settings.schema import Loss, Settings, Task
 
 _MOST_INFERRED_CLASSES = 10
 
@@ -23,6 +24,9 @@ class Target(BaseModel, frozen=True):
     weight: str | None = None
     labels: str | None = None
     """The classes in order, as an Arrow stream in base 64, which keeps any type exactly."""
+    metric: str | None = None
+    """What the job judges by, if not RMSE or log loss."""
+    costs: Costs | None = None
 
     @classmethod
     def of(cls, name: str, kind: Kind, weight: str | None, classes: pa.Array | None) -> "Target":
@@ -34,13 +38,40 @@ class Target(BaseModel, frozen=True):
             writer.write_table(table)
         return cls(name=name, kind=kind, weight=weight, labels=base64.b64encode(sink.getvalue()).decode())
 
+    def judged_by(self, loss: Loss, class_rows: list[int]) -> "Target":
+        priced = bool(loss.costs or loss.profits or loss.value)
+        if (priced or loss.metric) and (loss.metric in ("rmse", "mae")) == bool(class_rows):
+            raise InputError(
+                f"The [loss] settings do not suit {self.task}, which is the task for {self.name!r}."
+            )
+        if not priced:
+            return self.model_copy(
+                update={"metric": loss.metric if loss.metric in ("mae", "error_rate") else None}
+            )
+        costs = Costs.of(loss, self.class_names, int(np.argmax(class_rows)))
+        plain = not costs.as_profit and min(np.min(costs.fixed), np.min(costs.per_value)) >= 0
+        return self.model_copy(update={"metric": "cost" if plain else "regret", "costs": costs})
+
+    @property
+    def plain(self) -> "Target":
+        """Judged by RMSE or log loss, which tell small differences apart on fewer rows."""
+        return self.model_copy(update={"metric": None, "costs": None})
+
+    @property
+    def loss_name(self) -> str:
+        return self.metric or ("rmse" if self.labels is None else "log_loss")
+
+    @property
+    def value(self) -> str | None:
+        return self.costs.value if self.costs else None
+
     @property
     def task(self) -> Task:
         return "regression" if self.labels is None else "classification"
 
     @property
     def columns(self) -> list[str]:
-        return [self.name, self.weight] if self.weight else [self.name]
+        return [name for name in (self.name, self.weight, self.value) if name]
 
     @cached_property
     def classes(self) -> pa.Array:
@@ -65,6 +96,10 @@ class Target(BaseModel, frozen=True):
         order = np.argsort(self.class_values)
         nearest = order[self.class_values.searchsorted(values, sorter=order).clip(max=len(order) - 1)]
         return np.where(self.class_values[nearest] == values, nearest, -1)
+
+    def choices(self, probabilities: np.ndarray, columns: Columns) -> np.ndarray:
+        """The class to predict: the cheapest on average, or else the likeliest."""
+        return self.costs.cheapest(probabilities, columns) if self.costs else probabilities.argmax(axis=1)
 
     def weights(self, columns: Columns) -> np.ndarray:
         return columns[self.weight].astype(np.float64) if self.weight else np.ones(len(columns[self.name]))

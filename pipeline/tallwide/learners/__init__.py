@@ -1,16 +1,21 @@
-"""The learners. Each is a module with `FOR_TREES` and `fit(lesson)`."""
+"""The learners, and what they share."""
 
 from importlib import import_module
-from typing import Protocol, cast
+from typing import Any
 
-from tallwide.learners.lesson import Fitted, Lesson
-
-
-class Learner(Protocol):
-    FOR_TREES: bool
-
-    def fit(self, lesson: Lesson) -> Fitted: ...
+from tallwide.learners.lesson import Learner, Predictor
+from tallwide.settings import catalogue
 
 
 def learner(kind: str) -> Learner:
-    return cast(Learner, import_module(f"tallwide.learners.{kind}"))
+    return catalogue.module(catalogue.LEARNERS, kind).LEARNER
+
+
+def restore(description: dict[str, Any], parts: list[bytes]) -> Predictor:
+    form = description["form"]
+    home = (
+        import_module("tallwide.learners.trees")
+        if form == "trees"
+        else catalogue.module(catalogue.LEARNERS, form)
+    )
+    return home.restore(description, parts)

@@ -1,4 +1,4 @@
-"""The best constant: what is left when no predictor varies."""
+"""The best constant: what is left when no predictor varies, or the rows hold one class."""
 
 import numpy as np
 
@@ -6,10 +6,13 @@ from tallwide.learners.lesson import Fitted, Lesson
 from tallwide.learners.links import Link
 from tallwide.learners.trees import Trees
 
-FOR_TREES = True
-
 
 def fit(lesson: Lesson) -> Fitted:
     outcome = lesson.feed.recipe.outcome
     link = Link.of(outcome)
-    return Fitted(Trees([], link.start(outcome).tolist(), link), outcome.rows, {}, np.empty(0))
+    return Fitted(
+        Trees([], link.start(outcome).tolist(), link),
+        outcome.rows,
+        {},
+        np.zeros(len(lesson.feed.recipe.feature_columns)),
+    )

@@ -1,7 +1,7 @@
 """What every learner is given, and what it gives back."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from tallwide.data.pool import Pool
 from tallwide.data.target import Target
 from tallwide.journal import Journal
 from tallwide.preprocess.recipe import Recipe
+from tallwide.settings.options import Options
 from tallwide.settings.schema import Model
 
 
@@ -31,10 +32,18 @@ class Feed:
     target: Target
     noise: Noise
 
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.recipe.columns, *self.target.columns]))
+
+    def all_examples(self, shard: Rows, rows: Selection, training: bool) -> Examples:
+        pieces = [vars(each).values() for each in self.examples(shard, rows, training)]
+        return Examples(*map(np.concatenate, zip(*pieces, strict=True)))
+
     def examples(self, shard: Rows, rows: Selection, training: bool) -> Iterator[Examples]:
         # A row and its copies together weigh as much as the row alone did.
         unit = self.recipe.outcome.mean_weight * (1 + self.noise.copies * training)
-        for batch in shard.batches(rows, [*self.recipe.columns, *self.target.columns]):
+        for batch in shard.batches(rows, self.columns):
             outcomes, weights = self.target.outcomes(batch.columns), self.target.weights(batch.columns) / unit
             for version in self.noise.versions(batch) if training else [batch]:
                 features = self.recipe.encode(
@@ -76,3 +85,32 @@ class Fitted:
     """What the learner chose, such as the number of rounds."""
     gains: np.ndarray
     """How much each feature lowered the training loss."""
+    settled: dict[str, Any] = field(default_factory=dict)
+    """The model settings that repeat those choices without validation rows."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    fit: Callable[[Lesson], Fitted]
+    complexity: int
+    """Its rank when the simplest model is wanted."""
+    validates: Callable[[Model], bool]
+    """Whether these settings leave anything for validation rows to choose."""
+    options: type[Options] | None = None
+    """What `model.params` may hold. Trees have none of their own: theirs are XGBoost's."""
+    default_steps: tuple[str, ...] = ()
+    """For a job that lists none."""
+    needed_steps: tuple[str, ...] = ()
+    """Added after a job's own, unless it lists them."""
+    averaged: bool = True
+    """Whether an average of several is still this kind of model."""
+
+    @property
+    def for_trees(self) -> bool:
+        return self.options is None
+
+    def steps(self, listed: list[dict[str, Any]] | None) -> list[dict[str, Any]]:
+        steps = [{"kind": kind} for kind in self.default_steps] if listed is None else listed
+        return steps + [
+            {"kind": kind} for kind in self.needed_steps if all(it["kind"] != kind for it in steps)
+        ]

@@ -15,7 +15,9 @@ class Estimate(NamedTuple):
     high: float
 
 
-def jackknife(statistic: Callable[[np.ndarray], np.ndarray], sums: np.ndarray) -> tuple[float, float]:
+def jackknife(
+    statistic: Callable[[np.ndarray], np.ndarray], sums: np.ndarray, confidence: float = 0.95
+) -> tuple[float, float]:
     """The statistic and the half-width of its interval, from leaving out one random bucket at a time.
 
     `sums` has a row for each quantity and a column for each bucket; its first row is the weight. Rows of
@@ -30,7 +32,7 @@ def jackknife(statistic: Callable[[np.ndarray], np.ndarray], sums: np.ndarray) -
         if count < 2:
             return value, np.nan
         return value, float(
-            stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * statistic(total - filled).var())
+            stdtrit(count - 1, (1 + confidence) / 2) * np.sqrt((count - 1) * statistic(total - filled).var())
         )
 
 

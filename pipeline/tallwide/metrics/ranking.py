@@ -9,6 +9,7 @@ from tallwide.summaries import Grouped
 
 _EXACT_SCORES = 400_000
 _STEPS_PER_LOGIT = 8_192
+_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
 @dataclass(frozen=True)
@@ -62,3 +63,30 @@ class Ranking:
         positives, negatives, hits = self.counts.sums[:, ::-1]
         precision = np.cumsum(positives) / np.cumsum(positives + negatives)
         return proportion(float(precision @ positives / positives.sum()), hits.sum() * effective)
+
+    def lift(self) -> list[dict[str, float]]:
+        """How much of the class is among the rows that score highest."""
+        positives, negatives = np.c_[[0, 0], self.counts.sums[:2, ::-1].cumsum(axis=1)]
+        found = np.interp(
+            _SHARES, (positives + negatives) / (positives + negatives)[-1], positives / positives[-1]
+        )
+        return [
+            {"share": share, "found": it, "lift": it / share}
+            for share, it in zip(_SHARES, found, strict=True)
+        ]
+
+    def calibration(self) -> list[dict[str, float]]:
+        """Predicted against observed, in bins that are finer where the class is dense."""
+        keys, (positives, negatives, hits) = self.counts.keys, self.counts.sums
+        predicted = 1 / (1 + np.exp(-keys * self.classes / _STEPS_PER_LOGIT)) if self.rounded else keys
+        weights = positives + negatives
+        mass = weights / weights.sum() + weights * predicted / (weights @ predicted)
+        bins = np.unique(((mass.cumsum() - mass / 2) * 5).astype(int), return_inverse=True)[1]
+        weight, expected, observed = (
+            np.bincount(bins, it) for it in (weights, weights * predicted, positives)
+        )
+        rows = weight * hits.sum() / positives.sum()
+        return [
+            {"predicted": mean, **proportion(share, count)._asdict()}
+            for mean, share, count in zip(expected / weight, observed / weight, rows, strict=True)
+        ]

@@ -1,7 +1,7 @@
 """Sums over scored rows, and the metrics that follow from them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,20 @@ def row_losses(predictions: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     return -np.log(chosen.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
 
 
+def kappa(accuracy: np.ndarray, actual: np.ndarray, guessed: np.ndarray) -> np.ndarray:
+    """From each class's share of the rows and of the guesses."""
+    chance = (actual * guessed).sum(axis=0)
+    return (accuracy - chance) / (1 - chance)
+
+
 @dataclass(frozen=True)
 class Scores:
     rows: int
     sums: np.ndarray
     """A row for each quantity, a column for each bucket."""
     rankings: dict[int, Ranking]
+    own: dict[str, np.ndarray] = field(default_factory=dict)
+    """If the job names its loss, under that name: the sums of the weights and of `own_losses`."""
 
     @classmethod
     def of(
@@ -39,10 +47,13 @@ class Scores:
         weights: np.ndarray,
         buckets: np.ndarray,
         ranked: bool = True,
+        guesses: np.ndarray | None = None,
+        own: Mapping[str, list[np.ndarray]] | None = None,
     ) -> "Scores":
         def by_bucket(values: Any) -> np.ndarray:
             return np.bincount(buckets, weights * values, BUCKETS)
 
+        named = {name: np.array([by_bucket(it) for it in (1, *rows)]) for name, rows in (own or {}).items()}
         losses = row_losses(predictions, outcomes)
         quantities = [
             1,
@@ -54,8 +65,8 @@ class Scores:
         if classes == 1:
             offsets = outcomes - constant[0]
             quantities += [np.abs(predictions[:, 0] - outcomes), np.abs(offsets), offsets]
-            return cls(len(outcomes), np.array([by_bucket(each) for each in quantities]), {})
-        guesses = predictions.argmax(axis=1)
+            return cls(len(outcomes), np.array([by_bucket(each) for each in quantities]), {}, named)
+        guesses = predictions.argmax(axis=1) if guesses is None else guesses
         quantities += [guesses == outcomes, outcomes == constant.argmax()]
         tallies = [
             np.bincount((labels + 1) * BUCKETS + buckets, weights, (classes + 1) * BUCKETS).reshape(
@@ -67,43 +78,61 @@ class Scores:
         rankings = {
             index: Ranking.of(predictions[:, index], outcomes == index, weights, classes) for index in indices
         }
-        return cls(len(outcomes), np.vstack([*map(by_bucket, quantities), *tallies]), rankings)
+        return cls(len(outcomes), np.vstack([*map(by_bucket, quantities), *tallies]), rankings, named)
 
     @property
     def is_regression(self) -> bool:
         return len(self.sums) == _OFFSET + 1
 
     @property
+    def plain(self) -> "Scores":
+        """Judged by RMSE or log loss."""
+        return replace(self, own={})
+
+    @property
     def loss_name(self) -> str:
-        return "rmse" if self.is_regression else "log_loss"
+        return next(iter(self.own), "rmse" if self.is_regression else "log_loss")
+
+    @property
+    def _judged(self) -> np.ndarray:
+        return self.own.get(self.loss_name, self.sums)
 
     def _loss(self, sums: np.ndarray, row: int = _LOSS) -> np.ndarray:
         mean = sums[row] / sums[_WEIGHT]
-        return np.sqrt(np.maximum(mean, 0)) if self.is_regression else mean
+        return np.sqrt(np.maximum(mean, 0)) if self.loss_name == "rmse" else mean
 
     @property
     def loss(self) -> Estimate:
-        return positive(*jackknife(self._loss, self.sums))
+        return positive(*jackknife(self._loss, self._judged))
 
     @property
     def constant_loss(self) -> float:
-        return float(self._loss(self.sums.sum(axis=1), _CONSTANT_LOSS))
+        return float(self._loss(self._judged.sum(axis=1), _CONSTANT_LOSS))
 
     def of_constant(self) -> "Scores":
         """Enough of a constant prediction's scores to compare losses with."""
-        sums = self.sums.copy()
-        sums[_LOSS] = sums[_CONSTANT_LOSS]
-        return Scores(self.rows, sums, {})
 
-    def loss_less(self, other: "Scores") -> Estimate:
+        def swapped(sums: np.ndarray) -> np.ndarray:
+            return sums[[_WEIGHT, _CONSTANT_LOSS, *range(_CONSTANT_LOSS, len(sums))]]
+
+        return Scores(self.rows, swapped(self.sums), {}, {name: swapped(it) for name, it in self.own.items()})
+
+    def loss_less(self, other: "Scores", confidence: float = 0.95) -> Estimate:
         """The paired difference from another model's loss on the same rows."""
-        both = np.vstack([self.sums[:2], other.sums[:2]])
-        return bounded(*jackknife(lambda sums: self._loss(sums[:2]) - self._loss(sums[2:]), both))
+        both = np.vstack([self._judged[:2], other._judged[:2]])
+        return bounded(*jackknife(lambda sums: self._loss(sums[:2]) - self._loss(sums[2:]), both, confidence))
 
     def metrics(self) -> dict[str, tuple[Estimate, float]]:
-        """Each metric, and what a constant prediction scores."""
-        found = {self.loss_name: (self.loss, self.constant_loss)}
+        """Each metric, the job's loss first, and what a constant prediction scores."""
+        found = {each.loss_name: (each.loss, each.constant_loss) for each in (self, self.plain)}
         return found | (self._regression_metrics() if self.is_regression else self._class_metrics())
+
+    def costs(self, sign: int) -> list[Estimate]:
+        """The mean cost of the model's choices, a constant's, the likeliest class, and each class."""
+        return [
+            bounded(*jackknife(lambda sums: sign * sums[1] / sums[0], self._judged[[_WEIGHT, row]]))
+            for row in range(_CONSTANT_LOSS + 1, len(self._judged))
+        ]
 
     def _mean(self, row: int) -> tuple[float, float]:
         return jackknife(lambda sums: sums[row] / sums[_WEIGHT], self.sums)
@@ -123,10 +152,8 @@ class Scores:
         }
 
     def _class_metrics(self) -> dict[str, tuple[Estimate, float]]:
-        def kappa(sums: np.ndarray) -> np.ndarray:
-            actual, guessed = np.split(sums[_CLASSES:] / sums[_WEIGHT], 2)
-            chance = (actual * guessed).sum(axis=0)
-            return (sums[_CORRECT] / sums[_WEIGHT] - chance) / (1 - chance)
+        def agreement(sums: np.ndarray) -> np.ndarray:
+            return kappa(sums[_CORRECT] / sums[_WEIGHT], *np.split(sums[_CLASSES:] / sums[_WEIGHT], 2))
 
         effective = self._effective_share()
         found = {}
@@ -138,20 +165,10 @@ class Scores:
             found["pr_auc"] = (Estimate(*precisions), float(np.mean([it.prevalence for it in rankings])))
         accuracy = proportion(self._mean(_CORRECT)[0], self.rows * effective)
         found["accuracy"] = (accuracy, self._mean(_CONSTANT_CORRECT)[0])
-        return found | {"kappa": (bounded(*jackknife(kappa, self.sums), -1, 1), 0.0)}
+        return found | {"kappa": (bounded(*jackknife(agreement, self.sums), -1, 1), 0.0)}
 
     def _effective_share(self) -> float:
         """Groups and uneven weights make rows count for less than their number."""
         mean, margin = self._mean(_LOSS)
         independent = NORMAL_95**2 * (self._mean(_SQUARED_LOSS)[0] - mean**2) / self.rows
         return min(1.0, independent / margin**2) if margin > 0 and independent > 0 else 1.0
-
-
-def report_metrics(scores: Scores | None) -> dict[str, dict[str, Any]]:
-    """The `metrics`, `intervals` and `baseline` entries of a result."""
-    found = scores.metrics() if scores else {}
-    return {
-        "metrics": {name: estimate.value for name, (estimate, _) in found.items()},
-        "intervals": {name: {"low": it.low, "high": it.high} for name, (it, _) in found.items()},
-        "baseline": {name: constant for name, (_, constant) in found.items()},
-    }

@@ -1,7 +1,9 @@
 """Everything that scoring needs: the target, and one or more members whose predictions are averaged."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +13,32 @@ from tallwide.data.target import Target
 from tallwide.hashing import choice
 from tallwide.learners.lesson import Predictor
 from tallwide.metrics.estimate import BUCKETS
+from tallwide.metrics.own import own_losses
 from tallwide.metrics.scores import Scores
-from tallwide.preprocess.levels import Levels
 from tallwide.preprocess.recipe import Recipe
+from tallwide.trust.domain import Domain
+from tallwide.trust.intervals import Intervals
 
 
 @dataclass(frozen=True)
 class Member:
     recipe: Recipe
     predictor: Predictor
+    odds: list[float] | None = None
+    """If a class was sampled down, the factor that restores each class's probability."""
+
+    def predict(self, columns: Columns, rows: int) -> np.ndarray:
+        return self._restored(self.predictor.predict(self.recipe.encode(columns, rows)))
+
+    @property
+    def constant(self) -> np.ndarray:
+        return self._restored(self.recipe.outcome.constant)
+
+    def _restored(self, probabilities: np.ndarray) -> np.ndarray:
+        if self.odds is None:
+            return probabilities
+        scaled = probabilities * self.odds
+        return scaled / scaled.sum(axis=-1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -30,34 +49,67 @@ class Ensemble:
     """How each predictor is used."""
     stored_kinds: dict[str, Kind]
     """What each predictor held in the training data."""
+    domain: Domain | None = None
+    intervals: Intervals | None = None
+    parts: dict[str, "Ensemble"] = field(default_factory=dict)
+    """Other models that it carries, by name."""
+    uplift: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each arm, the weight that its uplift gives to each part's mean outcome. This model is part `""`."""
+    trial: dict[str, Any] = field(default_factory=dict)
+    """For uplift: the `treatment` column, its `control` value, a response's `value` and each arm's `costs`."""
+
+    @classmethod
+    def averaging(cls, models: Sequence["Ensemble"]) -> "Ensemble":
+        kinds = {name: kind for model in models for name, kind in model.kinds.items()}
+        members = [member for model in models for member in model.members]
+        return replace(models[0], members=members, kinds=kinds, stored_kinds=kinds)
 
     @cached_property
     def predictors(self) -> list[str]:
         used = {column for member in self.members for column in member.recipe.columns}
+        used.update(*(part.predictors for part in self.parts.values()))
         return [name for name in self.kinds if name in used]
+
+    @property
+    def columns(self) -> list[str]:
+        """What scoring labelled rows needs."""
+        return list(dict.fromkeys([*self.predictors, *self.target.columns]))
 
     @cached_property
     def constant(self) -> np.ndarray:
-        return np.mean([member.recipe.outcome.constant for member in self.members], axis=0)
+        return np.mean([member.constant for member in self.members], axis=0)
 
     def predict(self, columns: Columns, rows: int) -> np.ndarray:
         """A column of predictions, or one of probabilities for each class."""
-        each = (member.predictor.predict(member.recipe.encode(columns, rows)) for member in self.members)
-        return np.add.reduce(list(each)) / len(self.members)
+        return np.add.reduce([member.predict(columns, rows) for member in self.members]) / len(self.members)
 
-    def unseen_levels(self, columns: Columns) -> dict[str, int]:
+    def unseen(self, columns: Columns) -> dict[str, np.ndarray]:
         """For each category column, the rows whose level no member has seen."""
         unseen: dict[str, np.ndarray] = {}
-        for member in self.members:
-            for encoder in member.recipe.encoders:
-                if isinstance(encoder, Levels):
-                    unseen[encoder.column] = encoder.unseen(columns) & unseen.get(encoder.column, True)
-        return {name: int(rows.sum()) for name, rows in unseen.items() if rows.any()}
+        for member in [*self.members, *(it for part in self.parts.values() for it in part.members)]:
+            for name, rows in member.recipe.unseen(columns).items():
+                unseen[name] = rows & unseen.get(name, True)
+            if not any(rows.any() for rows in unseen.values()):
+                break
+        return unseen
 
     def score(self, batch: Batch, ranked: bool = True) -> Scores:
         return self.scores_of(self.predict(batch.columns, len(batch)), batch, ranked)
 
     def scores_of(self, predictions: np.ndarray, batch: Batch, ranked: bool = False) -> Scores:
-        buckets = choice(batch.places.view(np.uint64), BUCKETS, "bucket")
-        outcomes, weights = self.target.outcomes(batch.columns), self.target.weights(batch.columns)
-        return Scores.of(predictions, self.constant, outcomes, weights, buckets, ranked)
+        return scores_of(self.target, self.constant, predictions, batch, ranked)
+
+
+def buckets_of(batch: Batch) -> np.ndarray:
+    """Rows that share a place, and so a group or a time, share a bucket."""
+    return choice(batch.places.view(np.uint64), BUCKETS, "bucket")
+
+
+def scores_of(
+    target: Target, constant: np.ndarray, predictions: np.ndarray, batch: Batch, ranked: bool = False
+) -> Scores:
+    columns = batch.columns
+    guesses = target.choices(predictions, columns) if target.costs else None
+    own = {target.metric: own_losses(target, predictions, constant, columns)} if target.metric else None
+    outcomes, weights = target.outcomes(columns), target.weights(columns)
+    return Scores.of(predictions, constant, outcomes, weights, buckets_of(batch), ranked, guesses, own)

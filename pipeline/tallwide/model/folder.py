@@ -2,6 +2,7 @@
 
 import json
 import platform
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
@@ -10,13 +11,15 @@ from xxhash import xxh3_64_hexdigest
 
 from tallwide.data.target import Target
 from tallwide.errors import InputError
+from tallwide.learners import restore
 from tallwide.model.ensemble import Ensemble, Member
 from tallwide.output import Folder
 from tallwide.preprocess.recipe import Recipe
+from tallwide.trust.domain import Domain
+from tallwide.trust.intervals import Intervals
 
 FORMAT = 1
 MANIFEST = "model.json"
-_FORMS = ("trees", "linear")
 _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 
 
@@ -30,20 +33,33 @@ def save_model(
         checksums[name] = xxh3_64_hexdigest(content)
         return name
 
-    members = []
-    for index, member in enumerate(model.members):
-        description, parts = member.predictor.saved()
-        recipe = write(f"member-{index}/recipe.json", member.recipe.model_dump_json().encode())
-        names = [write(f"member-{index}/trees-{number:04}.ubj", part) for number, part in enumerate(parts)]
-        members.append({"recipe": recipe, "learner": description, "parts": names})
+    def describe(part: Ensemble, prefix: str = "") -> dict[str, Any]:
+        members = []
+        for index, member in enumerate(part.members):
+            description, pieces = member.predictor.saved()
+            home, form = f"{prefix}member-{index}", description["form"]
+            suffix = "ubj" if form == "trees" else "json"
+            recipe = write(f"{home}/recipe.json", member.recipe.model_dump_json().encode())
+            names = [write(f"{home}/{form}-{number:04}.{suffix}", it) for number, it in enumerate(pieces)]
+            members.append({"recipe": recipe, "learner": description, "parts": names, "odds": member.odds})
+        return {"target": part.target.model_dump(), "members": members}
+
     manifest = {
         "format": FORMAT,
-        "target": model.target.model_dump(),
+        **describe(model),
         "predictors": {
             name: {"used_as": model.kinds[name], "holds": model.stored_kinds[name]}
             for name in model.predictors
         },
-        "members": members,
+        **{
+            name: learned and write(f"{name}.json", learned.model_dump_json().encode())
+            for name, learned in (("domain", model.domain), ("intervals", model.intervals))
+        },
+        "parts": {
+            name: describe(part, f"part-{index}/") for index, (name, part) in enumerate(model.parts.items())
+        },
+        "uplift": model.uplift,
+        "trial": model.trial,
         "checksums": checksums,
         "settings": settings,
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
@@ -65,11 +81,12 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
             raise ValueError("its checksum differs")
         return content
 
-    def restore(member: dict[str, Any]) -> Member:
-        form = _FORMS[_FORMS.index(member["learner"]["form"])]
-        recipe = Recipe.model_validate_json(read(member["recipe"]))
-        parts = [read(part) for part in member["parts"]]
-        return Member(recipe, import_module(f"tallwide.learners.{form}").restore(member["learner"], parts))
+    def member(saved: dict[str, Any]) -> Member:
+        recipe = Recipe.model_validate_json(read(saved["recipe"]))
+        return Member(recipe, restore(saved["learner"], [read(it) for it in saved["parts"]]), saved["odds"])
+
+    def ensemble(saved: dict[str, Any]) -> Ensemble:
+        return Ensemble(Target(**saved["target"]), list(map(member, saved["members"])), kinds, stored)
 
     try:
         manifest = json.loads(folder.read(MANIFEST))
@@ -82,9 +99,15 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
             {column: it[field] for column, it in manifest["predictors"].items()}
             for field in ("used_as", "holds")
         )
-        return Ensemble(
-            Target(**manifest["target"]), list(map(restore, manifest["members"])), kinds, stored
-        ), manifest
+        model = replace(
+            ensemble(manifest),
+            domain=Domain.model_validate_json(read(manifest["domain"])),
+            intervals=manifest["intervals"] and Intervals.model_validate_json(read(manifest["intervals"])),
+            parts={part: ensemble(saved) for part, saved in manifest["parts"].items()},
+            uplift=manifest["uplift"],
+            trial=manifest["trial"],
+        )
+        return model, manifest
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:

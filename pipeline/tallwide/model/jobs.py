@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tallwide import progress
 from tallwide.data.source import Partition, Source
 from tallwide.errors import InputError
-from tallwide.metrics.scores import report_metrics
+from tallwide.metrics.entries import report_metrics
 from tallwide.model import scoring
 from tallwide.model.ensemble import Ensemble
+from tallwide.model.outputs import output_names
 from tallwide.output import Folder
 from tallwide.summaries import merge
 
@@ -22,7 +25,7 @@ def predict_source(
 ) -> dict[str, Any]:
     kept = scoring.kept_names(model, source.schema, keep)
     partitions = source.partitions(
-        list(dict.fromkeys([*model.predictors, *kept])), team.threads if team else 1
+        list(dict.fromkeys([*scoring.expected_kinds(model), *kept])), team.threads if team else 1
     )
     names = [f"part-{index:0{max(5, len(str(len(partitions))))}}.parquet" for index in range(len(partitions))]
     tasks = [
@@ -41,8 +44,9 @@ def predict_source(
     ]
     return {
         "rows": total.rows,
-        "columns": [*kept.values(), *scoring.output_names(model)],
+        "columns": [*kept.values(), *output_names(model)],
         "unseen_levels": total.unseen_levels,
+        "outside_domain": total.flagged,
         "notes": notes + _input_notes(model, source, total),
     }
 
@@ -50,7 +54,7 @@ def predict_source(
 def evaluate_source(model: Ensemble, source: Source, team: "Team | None") -> dict[str, Any]:
     target = model.target
     weighted = target.weight in source.schema.types
-    columns = [*model.predictors, *(target.columns if weighted else [target.name])]
+    columns = [name for name in model.columns if weighted or name != target.weight]
     partitions = source.partitions(columns, team.threads if team else 1)
     tasks = [
         partial(scoring.evaluate_partition, each, number, weighted) for number, each in enumerate(partitions)
@@ -72,9 +76,29 @@ def evaluate_source(model: Ensemble, source: Source, team: "Team | None") -> dic
         "task": target.task,
         "rows": total.rows,
         "skipped": total.skipped,
-        **report_metrics(total.scores),
+        **evaluation(model, total),
         "unseen_levels": total.unseen_levels,
-        "notes": notes,
+        "notes": notes
+        + ["Only control rows count: `prediction` is the outcome with no contact."] * bool(model.uplift),
+    }
+
+
+def evaluation(model: Ensemble, tally: scoring.Tally | None) -> dict[str, Any]:
+    """The entries that `train` gives for its test rows too."""
+    if tally is None:
+        return report_metrics(None, model.target) | {"domain": None, "coverage": None}
+    assert model.domain and tally.points
+    domain = {
+        side: {"rows": it.rows, "loss": it.loss.value, "low": it.loss.low, "high": it.loss.high}
+        for side, it in tally.by_side.items()
+    }
+    plot = {
+        "training": model.domain.training_points,
+        "new": tally.points.values[np.argsort(tally.points.keys)].round(2),
+    }
+    return report_metrics(tally.scores, model.target) | {
+        "domain": {"inside": None, "outside": None, **domain, "reasons": tally.flagged, "points": plot},
+        "coverage": tally.covered / tally.rows if model.intervals else None,
     }
 
 

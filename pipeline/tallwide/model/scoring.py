@@ -1,7 +1,7 @@
 """Scoring new rows, one partition at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,10 @@ from tallwide.data.values import to_values
 from tallwide.errors import InputError, listing, suggestion
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble
+from tallwide.model.outputs import Outputs, output_names
 from tallwide.output import Folder
-from tallwide.summaries import merge_all
+from tallwide.summaries import KeyedSample, merge_all
+from tallwide.trust.domain import PLOTTED_ROWS
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,19 @@ class Tally:
     skipped: int = 0
     unknown_class: int = 0
     unseen_levels: dict[str, int] = field(default_factory=dict)
+    flagged: dict[str, int] = field(default_factory=dict)
+    """Rows outside the domain, by reason."""
     scores: Scores | None = None
+    by_side: dict[str, Scores] = field(default_factory=dict)
+    """Inside and outside the domain."""
+    covered: int = 0
+    points: KeyedSample | None = None
 
 
 def expected_kinds(model: Ensemble, with_target: bool = False) -> dict[str, Kind]:
     kinds = {name: model.stored_kinds[name] for name in model.predictors}
+    if model.target.value:
+        kinds[model.target.value] = "number"
     return kinds | ({model.target.name: model.target.kind} if with_target else {})
 
 
@@ -58,19 +68,14 @@ def kept_names(model: Ensemble, schema: Schema, keep: Sequence[str]) -> dict[str
     return names
 
 
-def output_names(model: Ensemble) -> list[str]:
-    return ["prediction", *(f"probability_{name}" for name in model.target.class_names)]
-
-
-def predict_table(
-    model: Ensemble, table: pa.Table, kept: dict[str, str], columns: Columns | None = None
-) -> pa.Table:
-    columns = columns or _values(model, table, expected_kinds(model))
-    predictions = model.predict(columns, len(table)) if len(table) else np.empty((0, len(model.constant)))
-    outputs = list(predictions.T)
-    if model.target.task == "classification":
-        outputs.insert(0, model.target.classes.take(predictions.argmax(axis=1)))
-    return pa.table([*(table[column] for column in kept), *outputs], [*kept.values(), *output_names(model)])
+def predict_table(model: Ensemble, table: pa.Table, kept: dict[str, str]) -> tuple[pa.Table, Tally]:
+    rows, columns = len(table), _values(model, table, expected_kinds(model))
+    # An empty table is given one blank row, so that its outputs get their usual types.
+    outputs = Outputs.of(
+        model, columns if rows else {name: np.zeros(1, it.dtype) for name, it in columns.items()}, rows or 1
+    )
+    arrays = [*(table[column] for column in kept), *(array[:rows] for array in outputs.arrays())]
+    return pa.table(arrays, [*kept.values(), *output_names(model)]), Tally(rows, 0, 0, *outputs.tallies())
 
 
 def predict_partition(
@@ -79,11 +84,15 @@ def predict_partition(
     """Writes to `out`, or hands the file back for a folder that only the client can reach."""
     sink = pa.BufferOutputStream()
     tallies = [Tally()]
-    with pq.ParquetWriter(sink, predict_table(model, partition.empty(), kept).schema) as writer:
+    with pq.ParquetWriter(
+        sink,
+        predict_table(model, partition.empty(), kept)[0].schema,
+        use_dictionary=[*kept.values(), "domain_reason"],
+    ) as writer:
         for table in partition.tables(payloads):
-            columns = _values(model, table, expected_kinds(model))
-            writer.write_table(predict_table(model, table, kept, columns))
-            tallies.append(Tally(len(table), unseen_levels=model.unseen_levels(columns)))
+            predicted, tally = predict_table(model, table, kept)
+            writer.write_table(predicted)
+            tallies.append(tally)
     content = sink.getvalue().to_pybytes()
     if out:
         out.write(name, content)
@@ -103,23 +112,44 @@ def labelled_batches(
                 if weighted
                 else {target.weight: np.ones(len(table))}
             )
-        usable = usable_rows(columns, {target.name: target.kind}, target.name, target.weight)
+        usable = usable_rows(columns, target.name, target.weight)
         yield Batch.numbered(columns, len(table), number, index).take(usable), int((~usable).sum())
 
 
 def evaluate_partition(
     partition: Partition, number: int, weighted: bool, model: Ensemble, payloads: Any
 ) -> Tally:
-    tallies = [Tally()]
-    for batch, skipped in labelled_batches(model, partition, number, weighted, payloads):
-        unknown = (
-            int((model.target.outcomes(batch.columns) < 0).sum())
-            if model.target.task == "classification"
-            else 0
-        )
-        scores = model.score(batch) if len(batch) else None
-        tallies.append(Tally(len(batch), skipped, unknown, model.unseen_levels(batch.columns), scores))
-    return merge_all(tallies)
+    batches = labelled_batches(model, partition, number, weighted, payloads)
+    return merge_all(
+        [Tally(), *(replace(evaluate_batch(model, it), skipped=skipped) for it, skipped in batches)]
+    )
+
+
+def evaluate_batch(model: Ensemble, batch: Batch) -> Tally:
+    if not len(batch):
+        return Tally()
+    assert model.domain
+    outputs, outcomes = Outputs.of(model, batch.columns, len(batch)), model.target.outcomes(batch.columns)
+    inside, labels = outputs.verdicts.reason < 0, batch.take(slice(None), model.target.columns)
+    by_side = {
+        side: model.scores_of(outputs.predictions[rows], labels.take(rows))
+        for side, rows in (("inside", inside), ("outside", ~inside))
+        if rows.any()
+    }
+    plotted = KeyedSample.of(batch.keys, np.arange(len(batch)), PLOTTED_ROWS)
+    points = np.c_[model.domain.points(outputs.scores[:, plotted.values]), inside[plotted.values]]
+    return Tally(
+        len(batch),
+        0,
+        0 if outputs.bounds else int((outcomes < 0).sum()),
+        *outputs.tallies(),
+        model.scores_of(outputs.predictions, labels, ranked=True),
+        by_side,
+        int(((outputs.bounds[0] <= outcomes) & (outcomes <= outputs.bounds[1])).sum())
+        if outputs.bounds
+        else 0,
+        replace(plotted, values=points),
+    )
 
 
 def _values(model: Ensemble, table: pa.Table, expected: dict[str, Kind]) -> Columns:

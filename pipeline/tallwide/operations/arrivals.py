@@ -30,7 +30,8 @@ _SURE = 3.0
 """Standard errors."""
 _LOOSE_BELOW = 0.5
 _NULL_JUMP = 0.3
-_IMPORTANT = 0.01
+_IMPORTANT = 0.02
+"""Of the loss that the model explains."""
 _DRIFTED = 0.25
 
 
@@ -51,7 +52,7 @@ def inspect_arrivals(
             )
     if not new:
         return Inspection()
-    columns = [*champion.predictors, champion.target.name]
+    columns = list(expected_kinds(champion, with_target=True))
     size = min(_SAMPLE_ROWS, gathered_rows(len(columns)) // 4)
     shared = team.share(champion)
 
@@ -121,12 +122,17 @@ def _faults(label: str, model: Ensemble, old: Batch | None, new: Batch | None) -
     if old is None or new is None or min(len(old), len(new)) < _LEAST_ROWS:
         return []
     old_losses = _losses(model, old)
+    constant = np.broadcast_to(model.constant, (len(old), len(model.constant)))
+    explained = (row_losses(constant, model.target.outcomes(old.columns)) - old_losses).mean()
     faults = []
     for name in model.predictors:
         before, after = (float(is_null(batch[name]).mean()) for batch in (old, new))
         if after - before > _NULL_JUMP:
             blank = np.full_like(old[name], 0 if model.kinds[name] == "text" else np.nan)
-            if _losses(model, old.with_columns({name: blank})).mean() > (1 + _IMPORTANT) * old_losses.mean():
+            if (
+                _losses(model, old.with_columns({name: blank})).mean() - old_losses.mean()
+                > _IMPORTANT * explained
+            ):
                 faults.append(
                     f"the important column {name!r} is null in {after:.0%} of the rows of {label}, up from {before:.0%}"
                 )

@@ -26,4 +26,6 @@ Array = Annotated[np.ndarray, PlainValidator(_to_array), PlainSerializer(_to_tex
 class Learned(BaseModel):
     """Something learned from training rows, which saves as JSON."""
 
-    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, arbitrary_types_allowed=True, defer_build=True, ser_json_inf_nan="constants"
+    )

@@ -17,14 +17,17 @@ def part_name(column: str, part: str | None) -> str:
     return f"{column}\0{part}" if part else column
 
 
+def local_times(microseconds: np.ndarray, zone: str | None) -> pa.Array:
+    ticks = np.floor(np.nan_to_num(microseconds).clip(-_FURTHEST_MICROSECONDS, _FURTHEST_MICROSECONDS))
+    times = pa.array(ticks.astype(np.int64), pa.timestamp("us", zone), mask=np.isnan(microseconds))
+    return pc.local_timestamp(times) if zone else times
+
+
 def with_parts(columns: Columns, zones: Mapping[str, str | None]) -> Columns:
     """`zones` has an entry for each time column."""
     parts = {}
     for name, zone in zones.items():
-        missing = np.isnan(columns[name])
-        ticks = np.floor(np.nan_to_num(columns[name]).clip(-_FURTHEST_MICROSECONDS, _FURTHEST_MICROSECONDS))
-        times = pa.array(ticks.astype(np.int64), pa.timestamp("us", zone), mask=missing)
-        local = pc.local_timestamp(times) if zone else times
+        local = local_times(columns[name], zone)
         for part in PARTS:
             values = pc.call_function(part.replace(" ", "_"), [local])
             parts[part_name(name, part)] = values.cast(pa.float32()).to_numpy(zero_copy_only=False)

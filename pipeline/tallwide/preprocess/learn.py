@@ -1,12 +1,12 @@
 """Learning a recipe: a bounded sample fixes the bins, and one pass over the training rows fills them in."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 from tallwide.augment.noise import Noise
-from tallwide.data.batch import Batch, Selection
+from tallwide.data.batch import Batch, Columns, Selection
 from tallwide.data.pool import Pool
 from tallwide.data.roles import is_identifier
 from tallwide.data.schema import Kind
@@ -16,10 +16,9 @@ from tallwide.preprocess.levels import LevelPlan, level_amounts
 from tallwide.preprocess.numbers import MAX_CUTS, NumberPlan
 from tallwide.preprocess.outcome import OutcomePlan, OutcomeSums
 from tallwide.preprocess.recipe import Encoder, Recipe
+from tallwide.preprocess.step import Stage, Step, apply_steps, sample_rows
 from tallwide.settings.schema import Augment
 from tallwide.summaries import Extent
-
-_SAMPLE_CELLS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class Predictors:
 
 @dataclass(frozen=True)
 class _Plan:
+    steps: tuple[Step, ...]
     outcome: OutcomePlan
     noise: Noise
     numbers: list[NumberPlan]
@@ -51,7 +51,7 @@ class _Plan:
     identifiers: list[str]
 
     def summarise(self, batch: Batch) -> tuple[OutcomeSums, dict[str, Any]]:
-        columns = with_parts(batch.columns, self.zones)
+        columns = with_parts(apply_steps(self.steps, batch.columns), self.zones)
         names = (part_name(plan.column, plan.part) for plan in self.numbers)
         sums: dict[str, Any] = {name: Extent.of(columns[name]) for name in names}
         if self.levels:
@@ -62,51 +62,76 @@ class _Plan:
         return self.outcome.summarise(batch), sums
 
 
-def sample_rows(columns: int) -> int:
-    return max(2_000, min(100_000, _SAMPLE_CELLS // columns))
-
-
 def learn_recipe(
     pool: Pool,
     rows: Selection,
     predictors: Predictors,
     target: Target,
     augment: Augment,
+    steps: Sequence[Mapping[str, Any]],
     for_trees: bool,
     most_cuts: int | None = None,
 ) -> tuple[Recipe, Noise]:
-    columns = [*predictors.names, *target.columns]
-    planner = partial(_plan, predictors, target, augment, pool.count(rows), most_cuts)
-    plan = pool.on_sample(planner, rows, columns, sample_rows(len(columns)))
+    columns = list(dict.fromkeys([*predictors.names, *target.columns]))
+    stage = Stage(pool, rows.with_unlabelled(), predictors.names, predictors.kinds, predictors.zones)
+    identifiers = stage.on_sample(partial(_identifiers, predictors.kinds)) if steps else None
+    stage = replace(
+        stage, kinds={name: it for name, it in stage.kinds.items() if name not in (identifiers or [])}
+    )
+    stage = reduce(Stage.after, steps, stage)
+    made = Predictors(stage.kinds, stage.zones)
+    planner = partial(
+        _plan, predictors, stage.steps, made, identifiers, target, augment, pool.count(rows), most_cuts
+    )
+    plan = pool.on_sample(planner, rows, columns, sample_rows(max(len(columns), len(stage.kinds))))
     outcome, sums = pool.summarise(plan.summarise, rows, columns)
 
     encoders: list[Encoder] = []
     for number in plan.numbers:
         extent = sums[part_name(number.column, number.part)]
         if not extent.constant:
-            encoders.append(number.ordered(extent) if for_trees else number.scaled(extent))
+            encoders.append(
+                number.ordered(extent) if for_trees else number.scaled(extent, number.column in stage.scaled)
+            )
     encoders += filter(None, (level.finish(sums[level.column], for_trees) for level in plan.levels))
     used = {encoder.column for encoder in encoders}
-    left_out = {
-        name: "an identifier" if name in plan.identifiers else "constant"
-        for name in predictors.names
-        if name not in used
-    }
-    zones = {name: zone for name, zone in plan.zones.items() if name in used}
-    return Recipe(
-        encoders=encoders, zones=zones, outcome=plan.outcome.finish(outcome), left_out=left_out
-    ), plan.noise
+    recipe = Recipe(
+        steps=list(stage.steps),
+        encoders=encoders,
+        zones={name: zone for name, zone in plan.zones.items() if name in used},
+        outcome=plan.outcome.finish(outcome),
+        left_out={},
+    )
+    reasons = {name: f"filtered by {it.kind}" for it in stage.steps if not it.outputs for name in it.inputs}
+    reasons |= dict.fromkeys(plan.identifiers, "an identifier")
+    unused = set(predictors.names) - set(recipe.columns)
+    left_out = {name: reasons.get(name, "constant") for name in predictors.names if name in unused}
+    return recipe.model_copy(update={"left_out": left_out}), plan.noise
+
+
+def _identifiers(kinds: Mapping[str, Kind], sample: Columns) -> list[str]:
+    return [name for name, kind in kinds.items() if is_identifier(name, kind, sample[name])]
 
 
 def _plan(
-    predictors: Predictors, target: Target, augment: Augment, rows: int, most_cuts: int | None, sample: Batch
+    stored: Predictors,
+    steps: tuple[Step, ...],
+    made: Predictors,
+    identifiers: list[str] | None,
+    target: Target,
+    augment: Augment,
+    rows: int,
+    most_cuts: int | None,
+    sample: Batch,
 ) -> _Plan:
-    identifiers = [name for name, kind in predictors.kinds.items() if is_identifier(name, kind, sample[name])]
+    """The steps turn the `stored` predictors into those `made`."""
+    if identifiers is None:
+        identifiers = _identifiers(stored.kinds, sample.columns)
     # In the order of their names, so that the order of columns in the files cannot change the model.
-    kinds = {name: predictors.kinds[name] for name in sorted(predictors.kinds) if name not in identifiers}
-    noise = Noise.of(augment, sample, [name for name, kind in kinds.items() if kind == "number"])
-    zones = {name: predictors.zones.get(name) for name, kind in kinds.items() if kind == "time"}
-    columns = with_parts(noise.applied(sample).columns, zones)
+    kinds = {name: made.kinds[name] for name in sorted(made.kinds) if name not in identifiers}
+    noise = Noise.of(augment, sample, sorted(name for name, kind in stored.kinds.items() if kind == "number"))
+    zones = {name: made.zones.get(name) for name, kind in kinds.items() if kind == "time"}
+    columns = with_parts(apply_steps(steps, noise.applied(sample).columns), zones)
     numbers = [
         NumberPlan.of(
             name, part, columns[part_name(name, part)], most_cuts or (MAX_CUTS if kind == "time" else None)
@@ -116,4 +141,4 @@ def _plan(
         if kind != "text"
     ]
     levels = [LevelPlan.of(name, sample[name], rows) for name, kind in kinds.items() if kind == "text"]
-    return _Plan(OutcomePlan.of(target, sample), noise, numbers, levels, zones, identifiers)
+    return _Plan(steps, OutcomePlan.of(target, sample), noise, numbers, levels, zones, identifiers)

@@ -1,11 +1,11 @@
 """Categories as features.
 
 Levels are ordered by their mean outcome, which trees split faster and overfit less than sets of levels.
-Where levels have few rows each, a training row sees only the means of the other folds, never its own outcome.
+Where levels have few rows each, a training row sees only the means of the other folds, not its own outcome.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -41,6 +41,8 @@ class Levels(Learned):
     """Each level's hash, less its last three bits. Null is a level."""
     table: Array
     """A row for each feature, a column for each level, and a last column for levels never seen."""
+    novelty: float = 0.0
+    """The share of ordinary new rows whose level will be new too."""
     cuts: list[Array] = Field(default=[], exclude=True)
     out_of_fold: Array | None = Field(default=None, exclude=True)
     """For training rows: `table` once for each fold, side by side."""
@@ -103,12 +105,15 @@ class LevelPlan:
         rows = by_fold[0].sum(axis=0)
         common = np.flatnonzero(rows >= (_RARE_BELOW if len(seen) > _FEW_LEVELS else 1))
         means, other_folds = _shrunken_means(by_fold[1], by_fold[2], by_fold[3:])
+        # Good and Turing again.
+        novelty = 1.0 if self.vocabulary is not None else float((rows == 1).sum() / rows.sum())
+        levels = partial(Levels, column=self.column, seen=seen, novelty=novelty)
         signals = [f"{self.column} (mean {index + 1})" for index in range(len(means))]
 
         if not for_trees and len(common) <= _MOST_INDICATORS:
             table = np.equal.outer(common, np.arange(len(rows))).astype(np.float32)
             names = [f"{self.column} (level {index + 1})" for index in range(len(common))]
-            return Levels(column=self.column, method="an indicator each", names=names, seen=seen, table=table)
+            return levels(method="an indicator each", names=names, table=table)
         if for_trees and (
             len(seen) <= _FEW_LEVELS
             or (len(common) < MAX_CUTS and np.median(rows[common]) >= _WELL_FILLED_ROWS)
@@ -116,14 +121,8 @@ class LevelPlan:
             means = means[: 1 if len(seen) <= 3 else None]
             table = np.array([_ranks(mean, common) for mean in means])
             cuts = [np.unique(ranks)[1:] - 0.5 for ranks in table]
-            method = "ordered by mean outcome"
-            return Levels(
-                column=self.column,
-                method=method,
-                names=signals[: len(means)],
-                seen=seen,
-                table=table,
-                cuts=cuts,
+            return levels(
+                method="ordered by mean outcome", names=signals[: len(means)], table=table, cuts=cuts
             )
 
         # How common a level is says nothing of its outcome, and lets a tree tell levels apart.
@@ -133,11 +132,9 @@ class LevelPlan:
             np.float32
         )
         cuts = [_weighted_cuts(values, rows) for values in table]
-        return Levels(
-            column=self.column,
+        return levels(
             method="mean outcome in other folds, and frequency",
             names=[*signals, f"{self.column} (frequency)"],
-            seen=seen,
             table=table,
             cuts=cuts,
             out_of_fold=out_of_fold,

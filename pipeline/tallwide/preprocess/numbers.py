@@ -28,12 +28,12 @@ class _Number(Learned):
 
 
 class Ordered(_Number):
-    """A column with nulls is given twice, nulls low and nulls high, so that a split can send them either way."""
+    """A column with nulls is given twice, nulls low and high, so that a split can send them either way."""
 
     step: Literal["ordered"] = "ordered"
     thresholds: Array
     ranked_from: float | None
-    """If set, float32 would blur the values, so the feature counts the thresholds below the value less this."""
+    """Set if float32 would blur the values. The feature then counts thresholds below the value less this."""
     fill: float | None
     """What a null becomes, if training saw none."""
 
@@ -97,7 +97,7 @@ class Scaled(_Number):
 
 @dataclass(frozen=True)
 class NumberPlan:
-    """What a sample says of a column. Values are relative to `origin`, which is 0 unless float64 blurs them."""
+    """What a sample says of a column, relative to `origin`, which is 0 unless float64 blurs the values."""
 
     column: str
     part: str | None
@@ -149,9 +149,9 @@ class NumberPlan:
             fill=None if extent.nulls else float(median),
         )
 
-    def scaled(self, extent: Extent) -> Scaled:
+    def scaled(self, extent: Extent, keep_scale: bool) -> Scaled:
         centre = self.origin + self.mean
-        scale = self.deviation or float(extent.high - extent.low) or 1.0
+        scale = 1.0 if keep_scale else self.deviation or float(extent.high - extent.low) or 1.0
         low, high = (float((edge - centre) / scale) for edge in (extent.low, extent.high))
         return Scaled(
             column=self.column,

@@ -13,7 +13,18 @@ from tallwide.report.page import Page, figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_COLOURS = ["#1f6fb2", "#d9730d", "#2e8b57", "#b23a68", "#6f5bb5", "#7a6a55", "#159a9c", "#8a8a1e"]
+_COLOURS = [
+    "#1f6fb2",
+    "#d9730d",
+    "#2e8b57",
+    "#b23a68",
+    "#6f5bb5",
+    "#7a6a55",
+    "#159a9c",
+    "#8a8a1e",
+    "#444444",
+    "#e06fc0",
+]
 _STYLE = {
     "font.size": 10,
     "axes.spines.top": False,

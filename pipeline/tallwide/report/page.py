@@ -16,6 +16,10 @@ METRIC_NAMES = {
     "pr_auc": "PR AUC",
     "accuracy": "accuracy",
     "kappa": "kappa",
+    "error_rate": "error rate",
+    "cost": "cost",
+    "profit": "profit",
+    "regret": "regret",
 }
 
 

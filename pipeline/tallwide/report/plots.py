@@ -3,12 +3,31 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tallwide.settings import catalogue
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Entries = Sequence[Mapping[str, Any]]
-MODEL_COLOURS = {"boosted": "C0", "linear": "C1", "forest": "C2", "tree": "C3"}
+_FIRST_COLOURS = ("boosted", "linear", "forest", "tree")
 _LONGEST_LABEL = 36
+
+
+def model_colour(kind: str) -> str:
+    return (
+        f"C{list(dict.fromkeys([*_FIRST_COLOURS, *catalogue.names(catalogue.LEARNERS), kind])).index(kind)}"
+    )
+
+
+def ranges(
+    axes: "Axes", names: Sequence[str], entries: Entries, value: str = "value", colours: Any = "C0"
+) -> None:
+    """A dot and its interval for each name, from the top down."""
+    places = range(len(names))
+    axes.hlines(places, column(entries, "low"), column(entries, "high"), colors=colours, lw=1.5)
+    axes.scatter(column(entries, value), places, c=colours, s=28, zorder=3)
+    axes.set_yticks(places, map(label, names))
+    axes.set_ylim(len(names) - 0.4, -0.6)
 
 
 def grouped(entries: Iterable[Mapping[str, Any]], name: str) -> dict[Any, list[Mapping[str, Any]]]:
@@ -30,9 +49,15 @@ def label(text: str) -> str:
 
 
 def line_with_band(
-    axes: "Axes", entries: Entries, x: str, colour: str, name: str | None = None, style: str = "o-"
+    axes: "Axes",
+    entries: Entries,
+    x: str,
+    colour: str,
+    name: str | None = None,
+    style: str = "o-",
+    y: str = "loss",
 ) -> None:
-    axes.plot(column(entries, x), column(entries, "loss"), style, color=colour, label=name)
+    axes.plot(column(entries, x), column(entries, y), style, color=colour, label=name)
     axes.fill_between(
         column(entries, x), column(entries, "low"), column(entries, "high"), color=colour, alpha=0.13, lw=0
     )

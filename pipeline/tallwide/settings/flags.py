@@ -19,7 +19,13 @@ FLAGS = {
     "split_column": Flag("split.column", "COLUMN", "a column that holds train or test"),
     "time_column": Flag("split.time", "COLUMN", "test on the latest rows"),
     "group": Flag("split.group", "COLUMN", "keep each group on one side of the split"),
-    "model": Flag("model.kind", "KIND", "boosted (the default), linear, tree or forest"),
+    "model": Flag(
+        "model.kind", "KIND", "boosted (the default), forest, tree, linear, svm, neural and others"
+    ),
+    "treatment": Flag("uplift.treatment", "COLUMN", "model the uplift of this column's arms"),
+    "control": Flag("uplift.control", "VALUE", "the arm that was left alone"),
+    "factor": Flag("study.factors", "COLUMN", "a grouping column; a/b nests b in a (repeats)", repeats=True),
+    "segment": Flag("study.segment", "COLUMN", "the column that holds the segments"),
     "on": Flag("study.on", "WHERE", "outcome (the default), predictors or irrelevant"),
     "seed": Flag("seed", "N", "decides splits, samples and noise (default: 0)"),
     "workers": Flag("cluster.workers", "N", "local workers (default: one for each core)"),

@@ -1,18 +1,50 @@
 """Every setting, with its default and its meaning."""
 
 import shlex
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
+from tallwide.settings import catalogue
 from tallwide.settings.conditions import Condition, parse_conditions
 from tallwide.storage import redact
 
+Command = Literal[
+    "train",
+    "compare",
+    "retrain",
+    "predict",
+    "evaluate",
+    "study size",
+    "study noise",
+    "study variance",
+    "study bins",
+    "study local",
+]
 Task = Literal["regression", "classification"]
-Kind = Literal["boosted", "linear", "tree", "forest"]
+Kind = Annotated[str, AfterValidator(partial(catalogue.known, catalogue.LEARNERS))]
 _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str | int | float) else value)
 Names = Annotated[list[str], _ONE_OR_MANY]
 NonNegative = Annotated[float, Field(ge=0)]
+Matrix = dict[str, dict[str, float | Literal["value", "-value"]]]
+
+
+def _named_step(step: Any) -> dict[str, Any]:
+    spec = dict(step) if isinstance(step, dict) else {"kind": step}
+    catalogue.known(catalogue.STEPS, str(spec.get("kind")))
+    return spec
+
+
+Steps = Annotated[list[Annotated[dict[str, Any], BeforeValidator(_named_step)]], _ONE_OR_MANY]
 
 
 class Section(BaseModel):
@@ -66,9 +98,39 @@ class Split(Section):
         return self
 
 
+class Preprocess(Section):
+    steps: Steps | None = None
+    """Steps in order, such as `["yeo_johnson", {kind = "pca", components = 5}]`. Unset, the learner's own."""
+    unlabelled: bool = False
+    """Let rows without a target inform the steps."""
+
+
+class Loss(Section):
+    metric: Literal["rmse", "mae", "log_loss", "error_rate"] | None = None
+    """What `compare`, `retrain` and the studies judge by. Unset: the matrix below, else RMSE or log loss."""
+    costs: Matrix | None = None
+    """True class, then predicted class, then its cost: `{fraud = {ok = "value"}, ok = {fraud = 5}}`."""
+    profits: Matrix | None = None
+    """The same, as profits."""
+    value: str | None = None
+    """The column that `"value"` stands for. Alone, it is the cost of missing any class but the commonest."""
+    other: float | None = None
+    """The entry for a wrong prediction that the matrix leaves out. Unset: a cost of 1, or a profit of 0."""
+
+    @model_validator(mode="after")
+    def _one_loss(self) -> Self:
+        if sum(map(bool, (self.metric, self.costs, self.profits))) > 1 or (self.metric and self.value):
+            raise ValueError("give one of loss.metric, loss.costs and loss.profits")
+        entries = [it for row in (self.costs or self.profits or {}).values() for it in row.values()]
+        if entries and any(isinstance(it, str) for it in entries) != bool(self.value):
+            raise ValueError('loss.value and a matrix entry of "value" or "-value" need each other')
+        return self
+
+
 class Model(Section):
     kind: Kind = "boosted"
-    """The learner."""
+    """The learner: `boosted`, `forest`, `tree`, `linear`, `elastic_net`, `pls`, `additive`, `svm`, `neural`
+    or `knn`."""
     rounds: int | None = Field(None, ge=1)
     """Boosting rounds, or a forest's trees. When set, there is no early stopping."""
     max_depth: int | None = Field(None, ge=1, le=24)
@@ -80,7 +142,7 @@ class Model(Section):
     objective: str | None = None
     """An XGBoost objective, such as `count:poisson`. Unset: squared error or log loss."""
     params: dict[str, Any] = {}
-    """Other XGBoost parameters, passed through."""
+    """The learner's own options. For trees, XGBoost parameters, which pass through."""
 
 
 class Train(Section):
@@ -94,6 +156,9 @@ class Train(Section):
     """Stop adding trees after about this long, and keep those grown so far."""
     folds: int | None = Field(None, ge=1, le=20)
     """Average this many models, each validated on another fold. Unset: 5 on small tables, else 1."""
+    majority: Annotated[float, Field(ge=1)] | None = None
+    """Sample the commonest class down to this many rows for each other row; probabilities are corrected.
+    Unset, `rows = "auto"` does so on large, severely imbalanced tables."""
 
 
 class Augment(Section):
@@ -117,6 +182,41 @@ class Importance(Section):
     """The held-out rows to measure on. Unset, as many as take about a second."""
 
 
+class Compare(Section):
+    candidates: list[dict[str, Any] | str] | None = None
+    """Learners, or tables of `name`, `steps` and `model` settings, where a list of values makes a candidate of
+    each. Unset, every learner."""
+    resampling: Literal["kfold", "bootstrap"] = "kfold"
+    """With `split.time`, each fold trains on the past alone."""
+    folds: int | None = Field(None, ge=2, le=100)
+    """Folds, or bootstrap samples. Unset: 10 up to 2,000 rows; else 5, of which a race uses only enough."""
+    repeats: int = Field(1, ge=1, le=50)
+    """How many times the folds are drawn."""
+    race: bool = True
+    """On more than 30,000 rows, try growing samples and drop the hopeless."""
+    choose: Literal["best", "simplest"] = "best"
+    """`simplest` takes the simplest candidate within one standard error of the best."""
+    blend: bool | None = None
+    """Also try the average of the three best learners. Unset, only when no candidates are listed."""
+
+
+class Uplift(Section):
+    treatment: str | None = None
+    """The column that holds each row's arm. It makes `train` model uplift."""
+    control: str | bool | None = None
+    """Its value for rows that were left alone."""
+    method: Literal["auto", "two_model", "doubly_robust"] = "auto"
+    """`auto` lets validation rows choose, and may find the same effect for everyone."""
+    response: str | bool | None = None
+    """The class that counts as a response. Unset: the higher number, true or yes; else the rarer class."""
+    cost: NonNegative | dict[str, NonNegative] | None = None
+    """The cost of one contact, or a table of arm to cost."""
+    value: float | None = None
+    """The worth of one response, or of one unit of a numeric outcome."""
+    pairs: str | None = None
+    """A column that marks matched pairs: one contacted row and one control."""
+
+
 class Study(Section):
     models: Annotated[list[Kind], _ONE_OR_MANY] | None = None
     """The learners to compare. Unset: `model.kind` if given, or else the study's own panel."""
@@ -135,16 +235,29 @@ class Study(Section):
     tolerance: float = Field(0.01, gt=0, lt=1)
     """`size`: the share of the loss that is worth having."""
     segment: str | None = None
-    """`size`: a column whose values each get a curve. Unset, the classes do."""
+    """`size`: a column whose values each get a curve; unset, the classes do. `local`: the segments."""
     on: Literal["outcome", "predictors", "irrelevant"] = "outcome"
     """`noise`: where to add it."""
     levels: Annotated[list[NonNegative], _ONE_OR_MANY] | None = None
     """`noise`: standard deviations in the outcome's units, or shares of labels to flip; shares of each
     predictor's standard deviation; or numbers of irrelevant predictors."""
     replicates: str | None = None
-    """`noise`: a column that marks repeated measurements of one thing. Unset, rows with equal predictors are."""
-    measurement_error: NonNegative | None = None
-    """`noise`: the outcome's known error, as a standard deviation or a share of wrong labels."""
+    """`noise`: a column that marks repeated measurements of one thing. Unset, equal predictors do."""
+    measurement_error: NonNegative | dict[str, NonNegative] | None = None
+    """`noise`: the outcome's known error, as a standard deviation or a share of wrong labels; or a table of
+    column to error."""
+    factors: Names = []
+    """`variance`: the columns that group the measurements. `a/b` nests b in a."""
+    measured: Names = []
+    """`variance`: more columns to study, by name or pattern."""
+    wanted: Names | None = None
+    """`variance`: the factors whose variation is signal and not noise. Unset, the first."""
+    cut: float | None = None
+    """`bins`: where the outcome is cut in two. Unset, at its mean."""
+    middle: tuple[float, float] | None = None
+    """`bins`: the indeterminate range. Unset, within one standard deviation of the cut."""
+    clusters: int = Field(4, ge=2, le=50)
+    """`local`: how many segments to find when `segment` is unset."""
 
 
 class Tls(Section):
@@ -246,7 +359,7 @@ class Schedule(Section):
 
 
 class Settings(Section):
-    command: Literal["train", "retrain", "predict", "evaluate", "study size", "study noise"] | None = None
+    command: Command | None = None
     """What `submit` runs. Unset: `retrain` if there is a `store.path`, else `train`."""
     seed: int = Field(0, ge=0)
     """Decides splits, samples and noise."""
@@ -256,10 +369,14 @@ class Settings(Section):
     """Replace `out`, if tallwide wrote it."""
     data: Data = Data()
     split: Split = Split()
+    preprocess: Preprocess = Preprocess()
     model: Model = Model()
+    loss: Loss = Loss()
     train: Train = Train()
     augment: Augment = Augment()
     importance: Importance = Importance()
+    compare: Compare = Compare()
+    uplift: Uplift = Uplift()
     study: Study = Study()
     predict: Predict = Predict()
     store: Store = Store()
@@ -268,6 +385,18 @@ class Settings(Section):
     cluster: Cluster = Cluster()
     storage: dict[str, Any] = Field({}, repr=False)
     """fsspec options for URLs, such as `endpoint_url`. Never saved or shown."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pairs_stay_together(cls, tree: Any) -> Any:
+        uplift, split = tree.get("uplift"), tree.get("split", {})
+        if isinstance(uplift, dict) and isinstance(split, dict) and (pairs := uplift.get("pairs")):
+            if split.get("group", pairs) not in (pairs, None) or split.get("time"):
+                raise ValueError(
+                    "uplift.pairs keeps each pair on one side, so it allows no split.group or split.time"
+                )
+            return tree | {"split": split | {"group": pairs}}
+        return tree
 
     def public(self, exclude_defaults: bool = False) -> dict[str, Any]:
         """The settings that decide a result, free of credentials."""

@@ -109,4 +109,6 @@ def _explain(problem: Mapping[str, Any]) -> str:
         ("storage", "cluster.options", "retrain.notify")
     )
     seen = redact(f" = {problem['input']!r}") if plain else ""
-    return f"Setting {key}{seen}: {message[0].lower()}{message[1:]}."
+    return f"Setting{key and ' '}{key}{seen}: {message[0].lower()}{message[1:]}" + "." * (
+        not message.endswith("?")
+    )

@@ -25,12 +25,15 @@ def noise_floor(bench: Bench, best: Scores | None) -> dict[str, Any]:
     target, study = bench.prepared.target, bench.settings.study
     regression = target.task == "regression"
     floor: dict[str, Any]
-    if study.measurement_error is not None:
-        if not regression and study.measurement_error >= 1:
+    declared = study.measurement_error
+    if isinstance(declared, dict):
+        if target.name not in declared:
+            raise InputError(f"study.measurement_error has no entry for the target {target.name!r}.")
+        declared = declared[target.name]
+    if declared is not None:
+        if not regression and declared >= 1:
             raise InputError("For classes, study.measurement_error is the share of wrong labels, below 1.")
-        floor = {"source": "declared"} | (
-            {"rmse": study.measurement_error} if regression else {"accuracy": 1 - study.measurement_error}
-        )
+        floor = {"source": "declared"} | ({"rmse": declared} if regression else {"accuracy": 1 - declared})
     else:
         floor = _from_replicates(bench) or {"source": "upper bound"}
     if best is None:

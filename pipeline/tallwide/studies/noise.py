@@ -10,7 +10,7 @@ import numpy as np
 from tallwide.augment.noise import Noise
 from tallwide.augment.outcome import OutcomeNoise
 from tallwide.augment.permute import Permutation, copy_name
-from tallwide.data.batch import Batch
+from tallwide.data.batch import Batch, Selection
 from tallwide.data.prepare import Prepared
 from tallwide.errors import InputError
 from tallwide.metrics.scores import Scores
@@ -46,10 +46,13 @@ def study_noise(prepared: Prepared, settings: Settings, started: float) -> dict[
     readings = [
         reading
         for kind in bench.kinds(_PANEL)
-        for reading in design(bench.order_for(kind), size, sample, study.levels)
+        for reading in design(bench.order_for(kind), bench.assessment, size, sample, study.levels)
     ]
     # The floor's upper bound needs each learner on the data as it is, whichever levels were asked for.
-    clean = [Trial((kind, 0.0, False, False), bench.order_for(kind), size) for kind in bench.kinds(_PANEL)]
+    clean = [
+        Trial((kind, 0.0, False, False), bench.order_for(kind), bench.assessment, size)
+        for kind in bench.kinds(_PANEL)
+    ]
     trials = {trial.name: trial for trial in [*clean, *(reading.trial for reading in readings)]}
     bench.run(list(trials.values()), "Fitting with added noise")
 
@@ -71,7 +74,7 @@ def study_noise(prepared: Prepared, settings: Settings, started: float) -> dict[
             )
             if reading.where in ("both", study.on) and not reading.augmented:
                 scores[kind, reading.level] = found
-    as_given = [bench.findings[it.name].scores[0] for it in clean if it.name in bench.findings]
+    as_given = [bench.findings[it.name].scores[0].plain for it in clean if it.name in bench.findings]
     floor = noise_floor(bench, min(as_given, key=lambda it: it.loss.value, default=None))
     return bench.finish() | {
         "on": study.on,
@@ -83,7 +86,9 @@ def study_noise(prepared: Prepared, settings: Settings, started: float) -> dict[
     }
 
 
-def _on_outcome(order: Order, size: int, sample: Batch, levels: list[float] | None) -> Iterator[_Reading]:
+def _on_outcome(
+    order: Order, held: Selection, size: int, sample: Batch, levels: list[float] | None
+) -> Iterator[_Reading]:
     target = order.target
     if target.task == "regression":
         spread = float(target.outcomes(sample.columns).std())
@@ -92,11 +97,13 @@ def _on_outcome(order: Order, size: int, sample: Batch, levels: list[float] | No
         raise InputError("For classes, study.levels are the shares of labels to flip, from 0 to 1.")
     for level in _distinct(levels):
         noise = OutcomeNoise(target, level) if level else None
-        trial = Trial((order.learner.kind, level, False, False), order, size, 0, noise, (None, noise))
+        trial = Trial((order.learner.kind, level, False, False), order, held, size, 0, noise, (None, noise))
         yield _Reading(trial, 1, level, "outcome")
 
 
-def _on_predictors(order: Order, size: int, sample: Batch, levels: list[float] | None) -> Iterator[_Reading]:
+def _on_predictors(
+    order: Order, held: Selection, size: int, sample: Batch, levels: list[float] | None
+) -> Iterator[_Reading]:
     numeric = [name for name, kind in order.predictors.kinds.items() if kind == "number"]
     if not numeric:
         raise InputError(
@@ -104,7 +111,7 @@ def _on_predictors(order: Order, size: int, sample: Batch, levels: list[float] |
         )
     levels = _distinct(levels or [0, 0.25, 0.5, 1])
     noises = [replace(Noise.of(Augment(noise=level), sample, numeric), purpose="measure") for level in levels]
-    clean = Trial((order.learner.kind, 0.0, False, False), order, size, 0, None, (None, *noises))
+    clean = Trial((order.learner.kind, 0.0, False, False), order, held, size, 0, None, (None, *noises))
     for index, (level, noise) in enumerate(zip(levels, noises, strict=True), 1):
         for augmented in (False, True):
             taught = (
@@ -112,9 +119,11 @@ def _on_predictors(order: Order, size: int, sample: Batch, levels: list[float] |
                 if augmented and level
                 else order
             )
-            on_clean = Trial((order.learner.kind, level, False, True), taught, size, 0, None, (None, noise))
+            on_clean = Trial(
+                (order.learner.kind, level, False, True), taught, held, size, 0, None, (None, noise)
+            )
             on_noisy = Trial(
-                (order.learner.kind, level, True, augmented), taught, size, 0, noise, (None, noise)
+                (order.learner.kind, level, True, augmented), taught, held, size, 0, noise, (None, noise)
             )
             new_data = (on_clean, 1) if augmented and level else (clean, index)
             yield _Reading(*new_data, level, "new data", augmented)
@@ -123,7 +132,7 @@ def _on_predictors(order: Order, size: int, sample: Batch, levels: list[float] |
 
 
 def _with_irrelevant(
-    order: Order, size: int, sample: Batch, levels: list[float] | None
+    order: Order, held: Selection, size: int, sample: Batch, levels: list[float] | None
 ) -> Iterator[_Reading]:
     names = order.predictors.names
     levels = levels or [0, 10, 50, 200]
@@ -137,7 +146,7 @@ def _with_irrelevant(
         copies = Permutation(sample.columns, sources) if level else None
         wider = replace(order, predictors=order.predictors.with_copies(sources))
         yield _Reading(
-            Trial((order.learner.kind, level, False, False), wider, size, 0, copies, (copies,)),
+            Trial((order.learner.kind, level, False, False), wider, held, size, 0, copies, (copies,)),
             0,
             level,
             "irrelevant",

@@ -3,24 +3,47 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from tallwide.data.batch import Batch
+from tallwide.data.target import Target
+from tallwide.data.values import value_hashes
+from tallwide.metrics.own import own_losses
+from tallwide.metrics.scores import row_losses
 from tallwide.studies.bench import Bench
 from tallwide.studies.size_verdict import Point
-from tallwide.summaries import merge_all
+from tallwide.summaries import Grouped, merge_all
 
 _MOST_SEGMENTS = 50
+
+
+def segment_losses(target: Target, segment: str, predictions: np.ndarray, batch: Batch) -> dict[str, Any]:
+    """The weight and the summed loss of each segment's rows, by the hash of its value."""
+    weights = target.weights(batch.columns)
+    if target.metric:
+        losses = own_losses(target, predictions, predictions[0], batch.columns)[0]
+    else:
+        losses = row_losses(predictions, target.outcomes(batch.columns))
+    grouped = Grouped.of(value_hashes(batch[segment]), [weights, weights * losses])
+    return dict(zip(map(str, grouped.keys), grouped.sums.T, strict=True))
 
 
 def segment_curves(bench: Bench, points: Sequence[Point]) -> list[dict[str, Any]]:
     if bench.segment is None:
         return []
     names = bench.prepared.level_names(bench.segment) | {0: "null"}
-    root = 0.5 if bench.prepared.target.task == "regression" else 1
+    root = 0.5 if bench.prepared.target.loss_name == "rmse" else 1
     entries = []
     for point in points:
-        sums = merge_all(finding.segments for finding in point.findings)
+        sums = merge_all(finding.readings for finding in point.findings)
         whole = sum(weight for weight, _ in sums.values())
         for key in sorted(sums, key=lambda key: -sums[key][0])[:_MOST_SEGMENTS]:
             weight, loss = sums[key]
-            entry = {"model": point.model, "segment": names[key], "share": weight / whole, "rows": point.rows}
+            entry = {
+                "model": point.model,
+                "segment": names[int(key)],
+                "share": weight / whole,
+                "rows": point.rows,
+            }
             entries.append(entry | {"loss": (loss / weight) ** root})
     return entries

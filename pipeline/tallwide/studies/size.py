@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tallwide.errors import InputError
 from tallwide.settings.schema import Settings
 from tallwide.studies import size_verdict
 from tallwide.studies.bench import Bench, pooled_loss
-from tallwide.studies.segments import segment_curves
+from tallwide.studies.segments import segment_curves, segment_losses
 from tallwide.studies.size_verdict import Point
 from tallwide.studies.trial import Trial
 
@@ -41,10 +42,18 @@ def study_size(prepared: Prepared, settings: Settings, started: float) -> dict[s
     if bench.segment and prepared.intake.distinct[bench.segment].values is None:
         raise InputError(f"study.segment names {bench.segment!r}, which has more than {MAX_CLASSES} values.")
     kinds, sizes = bench.kinds(_PANEL), _sizes(bench)
+    reading = partial(segment_losses, prepared.target, bench.segment) if bench.segment else None
     both_axes = study.predictors != "all"
 
     trials = [
-        Trial((kind, "rows", size, None, None, repeat), bench.order_for(kind), size, repeat)
+        Trial(
+            (kind, "rows", size, None, None, repeat),
+            bench.order_for(kind),
+            bench.assessment,
+            size,
+            repeat,
+            reading=reading,
+        )
         for size in sizes
         for kind in kinds
         for repeat in range(min(study.repeats or _repeats(size), bench.available // size))
@@ -94,7 +103,12 @@ def _predictor_trials(bench: Bench, kinds: Sequence[str], measured: list[int]) -
     def trials_at(size: int) -> list[Trial]:
         gains = bench.findings[kinds[0], "rows", size, None, None, 0].gains
         return [
-            Trial((kind, it.axis, size, len(it.names), it.label, 0), bench.order_for(kind).on(it.names), size)
+            Trial(
+                (kind, it.axis, size, len(it.names), it.label, 0),
+                bench.order_for(kind).on(it.names),
+                bench.assessment,
+                size,
+            )
             for it in _subsets(bench, sorted(gains, key=lambda name: (-gains[name], name)))
             for kind in kinds
         ]

@@ -14,7 +14,7 @@ from tallwide.summaries import merge_all
 from tallwide.training.curves import LEAST_SIZES, Curve, back_test, growth_exponent
 
 # From this gain for each doubling, the error is mostly for want of rows, which no predictor supplies.
-_STARVED_OF_ROWS = 0.1
+_STARVED_OF_ROWS = 0.05
 _NO_SIGNAL = (
     "Neither is likely to help: no model beat a constant prediction, so these predictors show no signal."
 )

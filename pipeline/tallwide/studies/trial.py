@@ -1,6 +1,7 @@
 """One fit of a study, and what is kept of it."""
 
 import json
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -8,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tallwide.data.batch import Batch, Selection
+from tallwide.data.batch import Batch, Selection, Sieve
 from tallwide.data.pool import Change, Pool
-from tallwide.data.values import value_hashes
-from tallwide.metrics.scores import Scores, row_losses
+from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble
-from tallwide.summaries import Grouped
 from tallwide.training.fitting import Order, fit
 
 _LEAST_STOPPING_ROWS = 2_000
+Reading = Callable[[np.ndarray, Batch], dict[str, Any]]
+"""From predictions and their rows to arrays that add up, or lists that join."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Trial:
     name: tuple[Any, ...]
     """Tells it from every other trial of the study."""
     order: Order
+    assessment: Selection
     size: int
     repeat: int = 0
     """Repeats take disjoint samples. The first ones of all sizes are nested."""
@@ -31,16 +33,33 @@ class Trial:
     """Made to the training and stopping rows."""
     assessed_with: tuple[Change | None, ...] = (None,)
     """The fit is scored once for each of these changes to the assessment rows."""
+    only: Sieve | None = None
+    """The rows that it may learn from."""
+    refit: bool = False
+    """Learn the stopping rows too, once they have had their say."""
+    reading: Reading | None = None
+
+    @property
+    def reach(self) -> int:
+        """How many training rows must be at hand."""
+        return self.size * (self.repeat + 1)
+
+    @property
+    def stopping_rows(self) -> int:
+        # A small fit needs few rows to tell it when to stop, and would spend most of its time scoring more.
+        return max(_LEAST_STOPPING_ROWS, self.size // 2)
 
 
 @dataclass(frozen=True)
 class Finding:
     scores: list[Scores]
-    segments: dict[int, tuple[float, float]]
-    """The weight and the summed loss of each segment's rows, by the hash of its value."""
+    """An entry is `None` where its change left no rows."""
+    readings: dict[str, np.ndarray]
     rows: int
     seconds: float
     threads: int
+    scoring_seconds: float
+    model_bytes: int
     details: dict[str, Any] = field(default_factory=dict)
     gains: dict[str, float] = field(default_factory=dict)
 
@@ -50,58 +69,56 @@ class Finding:
     @classmethod
     def from_json(cls, content: bytes) -> "Finding":
         saved = json.loads(content)
-        scores = [Scores(it["rows"], np.array(it["sums"]), {}) for it in saved["scores"]]
-        return cls(
-            **saved | {"scores": scores, "segments": {int(key): it for key, it in saved["segments"].items()}}
-        )
+        scores = [
+            it and Scores(it["rows"], np.array(it["sums"]), {}, _arrays(it["own"])) for it in saved["scores"]
+        ]
+        return cls(**saved | {"scores": scores, "readings": _arrays(saved["readings"])})
 
 
 def run_trial(
-    trial: Trial,
-    assessment: Selection,
-    segment: str | None,
-    pool: Pool,
-    advance: Callable[[float], None] = lambda rounds: None,
+    trial: Trial, extras: list[str], pool: Pool, advance: Callable[[float], None] = lambda rounds: None
 ) -> Finding:
-    order = trial.order
+    """`extras` are the columns that readings need."""
+    order, taught = trial.order, pool.where(trial.only) if trial.only else pool
     assert order.validation
-    # A small fit needs few rows to tell it when to stop, and would spend most of its time scoring more.
-    stopping = pool.sample(order.validation, max(_LEAST_STOPPING_ROWS, trial.size // 2))
-    order = replace(
+    sampled = replace(
         order,
-        rows=pool.sample(order.rows, trial.size, trial.repeat),
-        validation=stopping,
+        rows=taught.sample(order.rows, trial.size, trial.repeat),
+        validation=taught.sample(order.validation, trial.stopping_rows),
         seed=order.seed + trial.repeat,
     )
-    fitted = fit(order, pool.changed(trial.change), advance)
-    model = fitted.model
-    columns = list(dict.fromkeys([*model.predictors, *model.target.columns, *filter(None, [segment])]))
-    assessed = [
-        pool.changed(change).summarise(partial(_assess, model, segment), assessment, columns)
+    taught = taught.changed(trial.change)
+    fitted = first = fit(sampled, taught, advance)
+    if trial.refit:
+        fitted = fit(order.settled_by(first), taught, advance)
+    model, started = fitted.model, time.perf_counter()
+    columns = list(dict.fromkeys([*model.columns, *extras]))
+    assessed: list[Any] = [
+        pool.changed(change).summarise(partial(_assess, model, trial.reading), trial.assessment, columns)
+        or (None, {})
         for change in trial.assessed_with
     ]
-    grouped = assessed[0][1]
-    segments = (
-        dict(zip(grouped.keys.tolist(), map(tuple, grouped.sums.T.tolist()), strict=True)) if grouped else {}
-    )
+    scoring_seconds = time.perf_counter() - started
+    description, parts = model.members[0].predictor.saved()
     return Finding(
         [scores for scores, _ in assessed],
-        segments,
+        _arrays(assessed[0][1]),
         fitted.rows_used,
-        fitted.seconds,
+        first.seconds + fitted.seconds * trial.refit,
         sum(pool.threads),
-        fitted.details,
+        scoring_seconds,
+        sum(map(len, [*parts, json.dumps(description), model.members[0].recipe.model_dump_json()])),
+        first.details,
         fitted.gains,
     )
 
 
-def _assess(model: Ensemble, segment: str | None, batch: Batch) -> tuple[Scores, Grouped | None]:
+def _assess(model: Ensemble, reading: Reading | None, batch: Batch) -> tuple[Scores, dict[str, Any]] | None:
+    if not len(batch):
+        return None
     predictions = model.predict(batch.columns, len(batch))
-    scores = model.scores_of(predictions, batch)
-    if segment is None:
-        return scores, None
-    weights, losses = (
-        model.target.weights(batch.columns),
-        row_losses(predictions, model.target.outcomes(batch.columns)),
-    )
-    return scores, Grouped.of(value_hashes(batch[segment]), [weights, weights * losses])
+    return model.scores_of(predictions, batch), reading(predictions, batch) if reading else {}
+
+
+def _arrays(values: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {name: np.array(value) for name, value in values.items()}

@@ -5,17 +5,27 @@ from tallwide.data.prepare import check_roles
 from tallwide.data.roles import Roles
 from tallwide.data.source import Source
 from tallwide.errors import InputError
+from tallwide.learners import learner
 from tallwide.learners.parameters import check_parameters
+from tallwide.preprocess.step import check_steps
 from tallwide.settings.schema import Settings
 from tallwide.team import Team
 from tallwide.training.sizing import check_memory
 
 
-def check_job(source: Source, settings: Settings) -> Roles:
+def check_job(source: Source, settings: Settings, allows_uplift: bool = False) -> Roles:
+    uplift = settings.uplift
+    if uplift.model_fields_set and not allows_uplift:
+        raise InputError(
+            "Only `train` models uplift. Other jobs judge by prediction, so remove [uplift] for them."
+        )
+    if uplift.model_fields_set and (uplift.treatment is None or uplift.control is None):
+        raise InputError("Uplift needs --treatment COLUMN, and --control VALUE for the rows left alone.")
+    if (uplift.cost is None) != (uplift.value is None):
+        raise InputError("Give both uplift.cost and uplift.value, or neither.")
     roles = check_roles(source, settings)
-    check_noise(settings.augment, roles.kinds, roles.predictors)
-    numeric = [name for name in roles.predictors if roles.kinds[name] == "number"]
-    check_parameters(settings.model, numeric, roles.predictors)
+    check_noise(settings, roles.kinds, roles.predictors)
+    check_learner(settings, roles)
     if settings.cluster.worker_port:
         import xgboost
 
@@ -24,6 +34,20 @@ def check_job(source: Source, settings: Settings) -> Roles:
                 f"cluster.worker_port needs XGBoost 3.3, and so Python 3.12; this is {xgboost.__version__}."
             )
     return roles
+
+
+def check_learner(settings: Settings, roles: Roles) -> None:
+    model = settings.model
+    check_steps(settings.preprocess.steps or [], roles.predictors)
+    if options := learner(model.kind).options:
+        options.checked(model.params, f"the {model.kind} learner (model.params)")
+        for name in ("rounds", "max_depth", "learning_rate", "objective"):
+            if getattr(model, name) is not None:
+                raise InputError(f"model.{name} is for trees, and the {model.kind} learner has none.")
+    else:
+        check_parameters(
+            model, [it for it in roles.predictors if roles.kinds[it] == "number"], roles.predictors
+        )
 
 
 def check_cluster(source: Source, settings: Settings, team: Team) -> None:

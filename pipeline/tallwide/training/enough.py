@@ -27,7 +27,7 @@ def fit_on_enough_rows(order: Order, pool: Pool, rarest_share: float, journal: J
     while size * _STEP <= rows:
         fitted = fit(replace(order, rows=pool.sample(order.rows, size)), pool, journal=journal)
         sizes.append(size)
-        scores.append(fitted.score(pool, order.validation))
+        scores.append(fitted.score(pool, order.validation).plain)
         losses = [each.loss.value for each in scores]
         if len(sizes) > 1 and losses[-1] < (1 - _STILL_LEARNING) * losses[-2]:
             return None

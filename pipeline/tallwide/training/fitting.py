@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from tallwide.data.batch import Batch, Selection
 from tallwide.data.pool import LocalPool, Pool
 from tallwide.data.prepare import Prepared
 from tallwide.data.target import Target
 from tallwide.journal import Journal
-from tallwide.learners import learner
+from tallwide.learners import constant, learner
 from tallwide.learners.lesson import Feed, Lesson
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble, Member
@@ -40,6 +42,8 @@ class Order:
     use_every_row: bool = True
     seconds: float = math.inf
     """Boosting stops after this long."""
+    steps: list[dict[str, Any]] | None = None
+    """Unset, the learner's own."""
 
     @classmethod
     def of(cls, prepared: Prepared, settings: Settings, rows: Selection) -> "Order":
@@ -49,26 +53,27 @@ class Order:
         predictors = Predictors(
             kinds, {name: getattr(types[name], "tz", None) for name in kinds if kinds[name] == "time"}
         )
-        train, learner = settings.train, settings.model
-        if train.predictors == "all":
-            learner = learner.model_copy(
-                update={"params": {"colsample_bytree": 1.0, "colsample_bynode": 1.0} | learner.params}
+        train, chosen = settings.train, settings.model
+        if train.predictors == "all" and learner(chosen.kind).for_trees:
+            chosen = chosen.model_copy(
+                update={"params": {"colsample_bytree": 1.0, "colsample_bynode": 1.0} | chosen.params}
             )
         return cls(
             prepared.target,
             predictors,
             rows,
             None,
-            learner,
+            chosen,
             settings.augment,
             settings.seed,
             train.block_rows,
             train.rows == "all",
+            steps=settings.preprocess.steps,
         )
 
     @property
     def columns(self) -> list[str]:
-        return [*self.predictors.names, *self.target.columns]
+        return list(dict.fromkeys([*self.predictors.names, *self.target.columns]))
 
     def validated_on(self, low: float, high: float) -> "Order":
         return replace(self, rows=self.rows.outside(low, high), validation=self.rows.within(low, high))
@@ -77,7 +82,15 @@ class Order:
         return replace(self, predictors=self.predictors.only(predictors))
 
     def tuned(self, **changes: Any) -> "Order":
-        return replace(self, learner=self.learner.model_copy(update=changes))
+        params = self.learner.params | changes.get("params", {})
+        return replace(self, learner=self.learner.model_copy(update=changes | {"params": params}))
+
+    def settled_by(self, fitted: "Fit") -> "Order":
+        """To learn the validation rows too, with the choices that they made."""
+        rows = self.rows
+        if self.validation:
+            rows = replace(rows, places=tuple(sorted(rows.places + self.validation.places)))
+        return replace(self.tuned(**fitted.settled), rows=rows, validation=None)
 
 
 @dataclass(frozen=True)
@@ -87,6 +100,7 @@ class Fit:
     details: dict[str, Any]
     gains: dict[str, float]
     seconds: float
+    settled: dict[str, Any]
 
     def score(self, pool: Pool, rows: Selection) -> Scores:
         return score(self.model, pool, rows, ranked=False)
@@ -107,10 +121,12 @@ def fit(
         order.predictors,
         order.target,
         order.augment,
-        chosen.FOR_TREES,
+        chosen.steps(order.steps),
+        chosen.for_trees,
         max_bin and max(1, max_bin - 6),
     )
-    validation = order.validation if order.validation and pool.count(order.validation) else None
+    validates = order.validation and chosen.validates(order.learner) and pool.count(order.validation)
+    validation = order.validation if validates else None
     per_block = order.block_rows or block_rows(len(recipe.feature_columns), len(order.target.classes))
     lesson = Lesson(
         pool=pool,
@@ -123,22 +139,23 @@ def fit(
         use_every_row=order.use_every_row,
         advance=advance,
         journal=journal
-        and journal.within(order.rows, order.validation, order.predictors.names, order.learner, order.seed),
+        and journal.within(
+            order.rows, order.validation, order.predictors.names, order.learner, order.steps, order.seed
+        ),
         deadline=started + order.seconds,
     )
-    fitted = (chosen if recipe.encoders else learner("constant")).fit(lesson)
-    gains = dict.fromkeys(recipe.columns, 0.0)
-    for column, gain in zip(recipe.feature_columns, fitted.gains, strict=True):
-        gains[column] += float(gain)
+    varies = (
+        order.target.task == "regression" or np.sort(recipe.outcome.constant)[-2] * recipe.outcome.rows > 0.5
+    )
+    fitted = (chosen.fit if recipe.encoders and (varies or chosen.for_trees) else constant.fit)(lesson)
+    gains = recipe.by_column(fitted.gains)
     kinds = dict(order.predictors.kinds)
     model = Ensemble(order.target, [Member(recipe.for_scoring(), fitted.predictor)], kinds, kinds)
-    return Fit(model, fitted.rows_used, fitted.details, gains, time.monotonic() - started)
+    return Fit(model, fitted.rows_used, fitted.details, gains, time.monotonic() - started, fitted.settled)
 
 
 def score(model: Ensemble, pool: Pool, rows: Selection, ranked: bool = True) -> Scores:
-    return pool.summarise(
-        partial(model.score, ranked=ranked), rows, [*model.predictors, *model.target.columns]
-    )
+    return pool.summarise(partial(model.score, ranked=ranked), rows, model.columns)
 
 
 def side_by_side(

@@ -18,28 +18,37 @@ from tallwide.training.fitting import Fit, all_side_by_side
 from tallwide.training.sizing import gathered_rows
 
 _TREE_VISITS = 60_000_000
+_SLOW = 1_000
+"""The trees that a learner with options of its own may cost as much as."""
 _LEAST_ROWS, _MOST_ROWS = 1_000, 20_000
 
 
 def measure_importance(
-    model: Ensemble, fits: Sequence[Fit], rows: Selection | None, prepared: Prepared, settings: Settings
+    model: Ensemble,
+    fits: Sequence[Fit],
+    gains: Mapping[str, float],
+    rows: Selection | None,
+    prepared: Prepared,
+    settings: Settings,
 ) -> list[dict[str, Any]]:
-    """For the columns that the fits used most and each named group, the paired rise in loss on a sample of `rows`."""
+    """For the most used columns and each named group, the paired rise in loss on a sample of `rows`."""
     if rows is None or not settings.importance.columns:
         return []
-    gains = merge_all(each.gains for each in fits)
     most_used = sorted(model.predictors, key=lambda name: -gains[name])[: settings.importance.columns]
     sets = [(("column", name), [name]) for name in most_used]
     sets += [
         (("group", name), members) for name, members in predictor_groups(prepared.roles, settings).items()
     ]
 
-    rounds = sum(each.details.get("rounds", each.details.get("trees", 0)) for each in fits)
+    rounds = sum(
+        each.details.get("rounds", each.details.get("trees", _SLOW * bool(each.settled.get("params"))))
+        for each in fits
+    )
     trees = max(rounds * max(1, len(prepared.class_rows) - 1), 50)
     size = settings.importance.rows or int(
         np.clip(_TREE_VISITS / (len(sets) * trees), _LEAST_ROWS, _MOST_ROWS)
     )
-    columns, team = [*model.predictors, *model.target.columns], prepared.pool.team
+    columns, team = model.columns, prepared.pool.team
     sample = prepared.pool.gather(rows, columns, min(size, gathered_rows(len(columns))))
     shares = [
         partial(_rises, dict(sets[start :: team.threads])) for start in range(min(team.threads, len(sets)))
@@ -51,18 +60,13 @@ def measure_importance(
 
 def _rises(sets: Mapping[Any, Sequence[str]], pool: LocalPool, model: Ensemble) -> dict[Any, Estimate]:
     batch = pool.batch
-    encoded = [member.recipe.encode(batch.columns, len(batch)) for member in model.members]
 
     def scores_without(columns: Sequence[str]) -> Any:
-        predictions = []
-        for member, features in zip(model.members, encoded, strict=True):
-            shuffled = np.isin(member.recipe.feature_columns, columns)
-            original = features[:, shuffled]
-            # Rows in key order are in random order, so each one's neighbour is a random donor.
-            features[:, shuffled] = np.roll(original, 1, axis=0)
-            predictions.append(member.predictor.predict(features))
-            features[:, shuffled] = original
-        return model.scores_of(np.mean(predictions, axis=0), batch)
+        # Rows in key order are in random order, so each one's neighbour is a random donor.
+        shuffled = batch.columns | {
+            name: np.roll(batch[name], 1) for name in columns if name in batch.columns
+        }
+        return model.scores_of(model.predict(shuffled, len(batch)), batch).plain
 
     intact = scores_without([])
     return {name: scores_without(columns).loss_less(intact) for name, columns in sets.items()}

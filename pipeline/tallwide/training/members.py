@@ -10,9 +10,11 @@ from tallwide import progress
 from tallwide.data.batch import Selection
 from tallwide.data.prepare import LARGEST_VALIDATION_SHARE, Prepared
 from tallwide.journal import Journal
+from tallwide.learners import learner
 from tallwide.settings.schema import Settings
 from tallwide.training.enough import fit_on_enough_rows
 from tallwide.training.fitting import Fit, Order, fit, side_by_side
+from tallwide.trust import intervals
 
 _FOLDS = 5
 _FOLDED_CELLS = 2_000_000
@@ -27,6 +29,8 @@ class Members:
     validation_rows: int
     unlearned: Selection | None
     """Validation rows that no member learned from."""
+    held_out: list[tuple[Fit, Selection]]
+    """Fits, each with rows that it did not learn. Their errors there set the prediction intervals."""
 
 
 def fit_members(
@@ -34,55 +38,63 @@ def fit_members(
 ) -> Members:
     """`gathered` holds all the order's rows, if they are few enough to fit side by side in memory."""
     pool = prepared.pool
-    orders = _plan(order, prepared, settings, in_memory=gathered is not None)
+    orders, trials = _plan(order, prepared, settings, in_memory=gathered is not None)
     validation = orders[0].validation
     refit = bool(settings.split.time and validation)
-    turns = len(orders) if gathered is None else math.ceil(len(orders) / pool.team.threads)
+    turns = len(orders) if gathered is None else math.ceil(len(orders + trials) / pool.team.threads)
     seconds = (settings.train.max_seconds or math.inf) / (turns + refit)
-    orders = [replace(each, seconds=seconds) for each in orders]
+    planned = [replace(each, seconds=seconds) for each in orders + trials]
 
     fewer = None
-    if (
-        settings.train.rows == "auto"
-        and validation
-        and len(orders) == 1
-        and not refit
-        and math.isinf(seconds)
-    ):
+    chosen = learner(order.learner.kind)
+    tunes = validation and chosen.validates(order.learner) and len(orders) == 1
+    if settings.train.rows == "auto" and tunes and chosen.for_trees and not refit and math.isinf(seconds):
         rarest = min(prepared.class_rows, default=1) / (sum(prepared.class_rows) or 1)
         fewer = fit_on_enough_rows(orders[0], pool, rarest, journal)
-    fits = [fewer] if fewer else _fit_all(orders, prepared, gathered, journal)
-    validation_rows = pool.count(validation) if validation else 0
+    done = [fewer] if fewer else _fit_all(planned, prepared, gathered, journal)
+    held_out = [(it, each.validation) for it, each in zip(done, planned, strict=True) if each.validation]
+    fits = done[: len(orders)]
     if refit:
         # The latest rows chose the settings. They say most about the future, so they are learned too.
-        chosen: dict[str, Any] = {
-            name: fits[0].details[name] for name in ("rounds", "penalty") if name in fits[0].details
-        }
-        if "least_leaf_rows" in fits[0].details:
-            chosen["params"] = {"min_child_weight": fits[0].details["least_leaf_rows"]} | order.learner.params
-        fits = _fit_all([replace(order.tuned(**chosen), seconds=seconds)], prepared, gathered, journal)
-    return Members(fits, validation_rows, validation if len(fits) == 1 and not refit else None)
+        fits = _fit_all([planned[0].settled_by(fits[0])], prepared, gathered, journal)
+    unlearned = validation if len(fits) == 1 and not refit else None
+    return Members(fits, pool.count(validation) if validation else 0, unlearned, held_out)
 
 
-def _plan(order: Order, prepared: Prepared, settings: Settings, in_memory: bool) -> list[Order]:
-    """One order for each member."""
-    rows, classes, kind = prepared.pool.count(order.rows), len(prepared.class_rows), settings.model.kind
-    settled = (
-        settings.model.rounds or kind == "forest" or (kind == "linear" and settings.model.penalty is not None)
-    )
-    if settled or rows < _LEAST_ROWS_TO_VALIDATE:
-        return [replace(order, seed=order.seed + index) for index in range(settings.train.folds or 1)]
-    cheap = in_memory and rows * (len(order.columns) + 10) * (classes if classes > 2 else 1) <= _FOLDED_CELLS
-    # An average of trees is no longer a single tree.
-    folds = 1 if settings.split.time else settings.train.folds or (_FOLDS if cheap and kind != "tree" else 1)
-    share = settings.split.validation or (
-        1 / folds if folds > 1 else _validation_share(rows, prepared.class_rows)
-    )
-    orders = [
-        replace(order, seed=order.seed + index).validated_on(index / folds, index / folds + share)
-        for index in range(folds)
-    ]
-    return [each for each in orders if 0 < prepared.pool.count(each.rows) < rows] or [order]
+def _plan(
+    order: Order, prepared: Prepared, settings: Settings, in_memory: bool
+) -> tuple[list[Order], list[Order]]:
+    """One order for each member, and others that are fitted only to see their errors."""
+    pool, classes, chosen = prepared.pool, len(prepared.class_rows), learner(order.learner.kind)
+    rows = pool.count(order.rows)
+
+    def folded(count: int, step: float, share: float) -> list[Order]:
+        orders = (
+            replace(order, seed=order.seed + index).validated_on(index * step, index * step + share)
+            for index in range(count)
+        )
+        return [each for each in orders if 0 < pool.count(each.rows) < rows]
+
+    if chosen.validates(order.learner) and rows >= _LEAST_ROWS_TO_VALIDATE:
+        cheap = (
+            in_memory and rows * (len(order.columns) + 10) * (classes if classes > 2 else 1) <= _FOLDED_CELLS
+        )
+        folds = (
+            1 if settings.split.time else settings.train.folds or (_FOLDS if cheap and chosen.averaged else 1)
+        )
+        share = settings.split.validation or (
+            1 / folds if folds > 1 else _validation_share(rows, prepared.class_rows)
+        )
+        return folded(folds, 1 / folds, share) or [order], []
+    orders = [replace(order, seed=order.seed + index) for index in range(settings.train.folds or 1)]
+    if classes:
+        return orders, []
+    if in_memory:
+        needed = 1 if settings.split.time else min(_FOLDS, math.ceil(intervals.ENOUGH_ROWS * _FOLDS / rows))
+        return orders, folded(needed, 1 / _FOLDS, 1 / _FOLDS)
+    # A large table can spare a few rows more easily than a second fit.
+    share = min(max(0.02, 2 * intervals.ENOUGH_ROWS / rows), intervals.MOST_ROWS / rows, 0.05)
+    return ([each.validated_on(0, share) for each in orders] if folded(1, 0, share) else orders), []
 
 
 def _validation_share(rows: int, class_rows: list[int]) -> float:

@@ -22,7 +22,15 @@ _LEAST_EVIDENCE = 100
 
 
 def pilot_order(order: Order) -> Order:
-    plain = replace(order, rows=NOT_TEST, learner=PILOT, augment=Augment(), block_rows=None)
+    plain = replace(
+        order,
+        target=order.target.plain,
+        steps=None,
+        rows=NOT_TEST,
+        learner=PILOT,
+        augment=Augment(),
+        block_rows=None,
+    )
     return plain.validated_on(0, _PILOT_VALIDATION)
 
 

@@ -5,6 +5,7 @@ import math
 from dask.utils import format_bytes
 
 from tallwide.errors import InputError
+from tallwide.learners import learner
 from tallwide.learners.parameters import user_parameters
 from tallwide.settings.schema import Settings
 from tallwide.team import Member
@@ -42,7 +43,7 @@ def check_memory(settings: Settings, members: list[Member], rows: int, features:
     block = settings.train.block_rows or block_rows(features, classes)
     held = (
         1
-        if settings.model.kind == "linear"
+        if not learner(settings.model.kind).for_trees
         else rows / min(math.ceil(rows / block), settings.model.rounds or rows)
     )
     threads = sum(member.threads for member in members)

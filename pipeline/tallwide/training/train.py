@@ -1,6 +1,8 @@
 """The stages of `train`, in order."""
 
 import json
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,15 +14,19 @@ from tallwide.data.batch import NOT_TEST, TEST
 from tallwide.data.prepare import Prepared
 from tallwide.errors import InputError, listing
 from tallwide.journal import Journal
-from tallwide.metrics.scores import report_metrics
 from tallwide.model.ensemble import Ensemble
+from tallwide.model.jobs import evaluation
+from tallwide.model.scoring import evaluate_batch
 from tallwide.settings.schema import Settings
+from tallwide.summaries import merge_all
 from tallwide.training import sizing
-from tallwide.training.fitting import Fit, Order, score
+from tallwide.training.fitting import Fit, Order
 from tallwide.training.importance import measure_importance
 from tallwide.training.leaks import find_suspects
-from tallwide.training.members import fit_members
+from tallwide.training.members import Members, fit_members
 from tallwide.training.screening import screen
+from tallwide.training.thinning import thinned
+from tallwide.training.trusting import with_trust
 
 
 @dataclass(frozen=True)
@@ -31,65 +37,124 @@ class Trained:
     """Its checkpoints, to discard once the model is safely written."""
 
 
-def train(prepared: Prepared, settings: Settings) -> Trained:
-    pool, team = prepared.pool, prepared.pool.team
-    order, rows = Order.of(prepared, settings, NOT_TEST), pool.count(NOT_TEST)
-    sizing.check_memory(settings, team.members, rows, len(order.predictors.names), len(prepared.class_rows))
-    journal = Journal("train", prepared.fingerprint, settings.public(), order.predictors)
-    sample_rows = min(rows, sizing.gathered_rows(len(order.columns)))
-    sample: Any = pool.gather(NOT_TEST, order.columns, sample_rows)
-    suspects = team.submit(partial(find_suspects, order.target, order.predictors.names), sample)
+@dataclass(frozen=True)
+class Learning:
+    members: Members
+    screened: list[str]
+    suspects: list[str]
 
-    screened = json.loads(journal.read("screened") or "null") if settings.train.predictors == "auto" else []
-    if screened is None:
-        with progress.stage("Screening predictors"):
-            screened = screen(order, team, sample, sample_rows, rows)
-        journal.write(json.dumps(screened).encode(), "screened")
-    order = order.on([name for name in order.predictors.names if name not in screened])
-    suspects = team.result(suspects)
 
-    sample = sample if sample_rows == rows else None
-    members = fit_members(order, prepared, settings, sample, journal)
-    fits = members.fits
-    stored_kinds = {name: prepared.source.schema.kind(name) for name in order.predictors.names}
-    model = replace(fits[0].model, members=[it.model.members[0] for it in fits], stored_kinds=stored_kinds)
-    left_out = prepared.roles.reasons | dict.fromkeys(screened, "no better than chance")
-    left_out |= {
-        name: why for name, why in model.members[0].recipe.left_out.items() if name not in model.predictors
+def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = ()) -> Trained:
+    """`blended` holds other jobs, whose models are averaged with this one's."""
+    pool, everything = prepared.pool, Order.of(prepared, settings, NOT_TEST)
+    journal = Journal("train", prepared.fingerprint, settings.public(), everything.predictors)
+    taught, odds = thinned(prepared, settings)
+    learnings = [
+        _learn(taught, each, journal.within(index)) for index, each in enumerate([settings, *blended])
+    ]
+    first = learnings[0]
+    # Each job has as many members, so that each has an equal say.
+    size = math.lcm(*(len(each.members.fits) for each in learnings))
+    fits = [it for each in learnings for it in each.members.fits * (size // len(each.members.fits))]
+    model = Ensemble.averaging([it.model for it in fits])
+    model = replace(model, members=[replace(it, odds=odds) for it in model.members])
+    model, left_out = with_roles(model, prepared, first.screened)
+
+    gains = merge_all(
+        {name: gain / (sum(it.gains.values()) or 1) for name, gain in it.gains.items()} for it in fits
+    )
+    with progress.stage("Fitting the domain and intervals"):
+        held_out = [[(it.model, rows) for it, rows in each.members.held_out] for each in learnings]
+        model = with_trust(model, gains, held_out, prepared, settings)
+    with progress.stage("Testing"):
+        tally = pool.summarise(partial(evaluate_batch, model), TEST, model.columns)
+        unlearned = TEST if tally else None if blended else first.members.unlearned
+        importance = measure_importance(model, fits, gains, unlearned, prepared, settings)
+
+    validation = first.members.validation_rows
+    if odds and first.members.unlearned:
+        validation = pool.count(first.members.unlearned)
+    learned = first.members.fits
+    result = described(model, prepared, left_out, validation) | {
+        "rows_used": min(taught.pool.count(NOT_TEST), sum(it.rows_used for it in learned)),
+        "majority_kept": odds and 1 / max(odds),
+        **evaluation(model, tally),
+        "learner": {
+            "kind": " + ".join(each.model.kind for each in [settings, *blended]),
+            "members": len(fits),
+            **({} if blended else _typical_details(fits)),
+        },
+        "importance": importance,
+        "suspects": [name for name in first.suspects if name in model.predictors],
+        "resumed_steps": journal.recalled,
+    }
+    return Trained(model, result | {"notes": _notes(result, prepared, settings)}, journal)
+
+
+def with_roles(
+    model: Ensemble, prepared: Prepared, screened: Sequence[str]
+) -> tuple[Ensemble, dict[str, str]]:
+    """The model that knows what its columns held, and why each of the others is left out."""
+    model = replace(model, stored_kinds={name: prepared.source.schema.kind(name) for name in model.kinds})
+    reasons = dict.fromkeys(screened, "no better than chance") | model.members[0].recipe.left_out
+    left_out = prepared.roles.reasons | {
+        name: why for name, why in reasons.items() if name not in model.predictors
     }
     if not model.predictors:
-        reasons = "; ".join(f"{name!r} is {why}" for name, why in list(left_out.items())[:6])
-        raise InputError(f"No column is left to predict {model.target.name!r} from: {reasons}.")
+        told = "; ".join(f"{name!r} is {why}" for name, why in list(left_out.items())[:6])
+        raise InputError(f"No column is left to predict {model.target.name!r} from: {told}.")
+    return model, left_out
 
-    with progress.stage("Testing"):
-        scores = score(model, pool, TEST)
-        importance = measure_importance(
-            model, fits, TEST if scores else members.unlearned, prepared, settings
-        )
 
-    result = {
+def described(
+    model: Ensemble, prepared: Prepared, left_out: dict[str, str], validation: int
+) -> dict[str, Any]:
+    """What the result of any kind of training says of its rows and columns."""
+    rows, recipe = prepared.pool.count(NOT_TEST), model.members[0].recipe
+    return {
         "target": model.target.name,
         "task": model.target.task,
         "classes": model.target.classes.to_pylist(),
         "rows": {
-            "train": rows - members.validation_rows,
-            "validation": members.validation_rows,
+            "train": rows - validation,
+            "validation": validation,
             "test": prepared.intake.rows - rows,
             "skipped": prepared.intake.skipped,
         },
-        "rows_used": rows if len(fits) > 1 else fits[0].rows_used,
-        **report_metrics(scores),
-        "learner": {"kind": settings.model.kind, "members": len(fits), **_typical_details(fits)},
         "columns_read": list(prepared.roles.kinds),
         "predictors": model.predictors,
-        "importance": importance,
-        "preprocessing": model.members[0].recipe.table(),
+        "steps": recipe.step_table(),
+        "preprocessing": recipe.table(),
         "left_out": left_out,
-        "suspects": [name for name in suspects if name in model.predictors],
         "scratch_bytes": prepared.intake.scratch_bytes,
-        "resumed_steps": journal.recalled,
     }
-    return Trained(model, result | {"notes": _notes(result, prepared, settings)}, journal)
+
+
+def _learn(prepared: Prepared, settings: Settings, journal: Journal) -> Learning:
+    pool, team = prepared.pool, prepared.pool.team
+    order, rows = Order.of(prepared, settings, NOT_TEST), pool.count(NOT_TEST)
+    sizing.check_memory(settings, team.members, rows, len(order.predictors.names), len(prepared.class_rows))
+    room = sizing.gathered_rows(len(order.columns))
+    sample: Any = pool.gather(NOT_TEST, order.columns, min(rows, room))
+    suspects = team.submit(partial(find_suspects, order.target, order.predictors.names), sample)
+
+    screened: list[str] | None = []
+    # Steps that a job lists are its own word on the columns.
+    if settings.train.predictors == "auto" and not order.steps:
+        screened = json.loads(journal.read("screened") or "null")
+    if screened is None:
+        with progress.stage("Screening predictors"):
+            screened = screen(order, team, sample, min(rows, room), rows)
+        journal.write(json.dumps(screened).encode(), "screened")
+    order = order.on([name for name in order.predictors.names if name not in screened])
+    suspects = team.result(suspects)
+
+    needed = NOT_TEST.with_unlabelled() if settings.preprocess.unlabelled else NOT_TEST
+    if pool.count(needed) > room:
+        sample = None
+    elif settings.preprocess.unlabelled:
+        sample = pool.gather(needed, order.columns)
+    return Learning(fit_members(order, prepared, settings, sample, journal), screened, suspects)
 
 
 def _typical_details(fits: list[Fit]) -> dict[str, Any]:
@@ -109,8 +174,12 @@ def _notes(result: dict[str, Any], prepared: Prepared, settings: Settings) -> li
     used = f"Used {result['rows_used']:,} of {counts['train']:,} training rows"
     if result["learner"].get("timed_out"):
         notes.append(f"train.max_seconds stopped the fit early. {used}.")
-    elif result["rows_used"] < counts["train"] and settings.model.kind == "tree":
-        notes.append(f"{used}: a single tree grows on one block (train.block_rows).")
+    elif result["majority_kept"]:
+        notes.append(
+            f"{used}: {result['majority_kept']:.1%} of the commonest class was kept, and probabilities are corrected for it."
+        )
+    elif result["rows_used"] < counts["train"] and settings.model.kind not in ("boosted", "forest"):
+        notes.append(f"{used}, as many as the {settings.model.kind} learner takes.")
     elif result["rows_used"] < counts["train"]:
         notes.append(f"{used}: more did not lower the validation loss. train.rows = 'all' uses every one.")
     if not counts["test"] and (settings.split.test or settings.split.column):

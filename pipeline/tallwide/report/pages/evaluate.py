@@ -1,7 +1,14 @@
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from tallwide.report.page import METRIC_NAMES, Page, Section, counted, figure, span
+from tallwide.report.plots import column, grouped, label, line_with_band, ranges
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_REASONS = 4
 
 
 def page(result: Mapping[str, Any]) -> Page:
@@ -9,18 +16,14 @@ def page(result: Mapping[str, Any]) -> Page:
         f" Skipped {counted(result['skipped'], 'row')} with no usable target." if result["skipped"] else ""
     )
     answer = f"On {counted(result['rows'], 'row')}, {headline(result)}.{skipped}"
-    return Page(
-        f"Evaluation of {result['target']}",
-        answer,
-        [metrics_section(result)],
-        result["notes"],
-        tidy_metrics(result),
-    )
+    sections = [metrics_section(result), *trust_sections(result, "evaluated rows")]
+    return Page(f"Evaluation of {result['target']}", answer, sections, result["notes"], tidy_metrics(result))
 
 
 def headline(result: Mapping[str, Any]) -> str:
-    name = next(iter(result["metrics"]))
-    return f"{METRIC_NAMES[name]} is {figure(result['metrics'][name])}, against {figure(result['baseline'][name])} for a constant prediction"
+    name = "profit" if "profit" in result["metrics"] else next(iter(result["metrics"]))
+    model, constant = (figure(result[part][name]) for part in ("metrics", "baseline"))
+    return f"{METRIC_NAMES[name]} is {model}, against {constant} for a constant prediction"
 
 
 def tidy_metrics(result: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -41,3 +44,103 @@ def metrics_section(result: Mapping[str, Any]) -> Section:
         for it in tidy_metrics(result)
     ]
     return Section("Metrics", table=table, in_summary=True)
+
+
+def trust_sections(result: Mapping[str, Any], rows: str) -> list[Section]:
+    """What the model's choices are worth, and how far its outputs can be taken at their word."""
+    if not result["domain"]:
+        return []
+    sections = [_decisions(result)] if result["decisions"] else []
+    if result["calibration"]:
+        text = "Left: calibrated probabilities lie on the diagonal. Right: how much of a class the top-scoring rows hold."
+        lift = [
+            {
+                "class": it["class"],
+                "top share of rows": it["share"],
+                "share of class": it["found"],
+                "lift": it["lift"],
+            }
+            for it in result["lift"]
+        ]
+        sections.append(Section("Calibration and lift", text, lift, partial(_draw_probabilities, result)))
+    if result["coverage"] is not None:
+        text = f"The 90% prediction intervals hold {result['coverage']:.1%} of the {rows}."
+        sections.append(Section("Prediction intervals", text, in_summary=True))
+    return [*sections, *_domain(result, rows)]
+
+
+def reasons_text(reasons: Mapping[str, int]) -> str:
+    commonest = sorted(reasons, key=lambda name: -reasons[name])[:_MOST_REASONS]
+    return "; ".join(f"{name} ({reasons[name]:,})" for name in commonest) + "; …" * (
+        len(reasons) > _MOST_REASONS
+    )
+
+
+def _decisions(result: Mapping[str, Any]) -> Section:
+    entries, measure = result["decisions"], "profit" if "profit" in result["metrics"] else "cost"
+
+    def draw(canvas: "Figure") -> None:
+        shown = entries[:20]
+        canvas.set_figheight(1 + 0.3 * len(shown))
+        axes = canvas.subplots()
+        ranges(axes, [it["policy"] for it in shown], shown, colours=["C1"] + ["C0"] * (len(shown) - 1))
+        axes.set_xlabel(f"{measure} for each row, with its 95% interval")
+
+    table = [
+        {"predicting": it["policy"], f"{measure} for each row": it["value"], "95% interval": span(it)}
+        for it in entries
+    ]
+    return Section(f"Expected {measure}", table=table, draw=draw, in_summary=True)
+
+
+def _draw_probabilities(result: Mapping[str, Any], canvas: "Figure") -> None:
+    left, right = canvas.subplots(1, 2)
+    lifts = grouped(result["lift"], "class")
+    for index, (name, bins) in enumerate(grouped(result["calibration"], "class").items()):
+        line_with_band(left, bins, "predicted", f"C{index}", label(name), y="value")
+        right.plot([0, *column(lifts[name], "share")], [0, *column(lifts[name], "found")], color=f"C{index}")
+    for axes, top in ((left, max(column(result["calibration"], "predicted"))), (right, 1)):
+        axes.plot([0, top], [0, top], ":", color="grey")
+    left.set(xlabel="predicted probability", ylabel="observed share")
+    right.set(xlabel="top share of rows", ylabel="share of the class found")
+    left.legend(title="class")
+
+
+def _domain(result: Mapping[str, Any], rows: str) -> list[Section]:
+    domain, metric = result["domain"], METRIC_NAMES[next(iter(result["metrics"]))]
+    sides = {side: domain[side] for side in ("inside", "outside") if domain[side]}
+    inside = (domain["inside"] or {"rows": 0})["rows"] / sum(it["rows"] for it in sides.values())
+    losses = " and ".join(f"{figure(it['loss'])} {side}" for side, it in sides.items())
+    text = f"{inside:.1%} of the {rows} are inside the applicability domain; {metric} is {losses}."
+    reasons = f" Outside: {reasons_text(domain['reasons'])}." if domain["reasons"] else ""
+
+    def draw(canvas: "Figure") -> None:
+        axes, new = canvas.subplots(), domain["points"]["new"]
+        groups = {
+            "training rows": (domain["points"]["training"], "#b9bec6"),
+            f"{rows}, inside": ([it for it in new if it[2]], "C0"),
+            f"{rows}, outside": ([it for it in new if not it[2]], "C3"),
+        }
+        for name, (points, colour) in groups.items():
+            axes.plot(
+                [it[0] for it in points],
+                [it[1] for it in points],
+                ".",
+                ms=6,
+                alpha=0.8,
+                color=colour,
+                label=name,
+            )
+        axes.set(xlabel="first principal component, in standard deviations", ylabel="second")
+        canvas.legend(loc="outside upper center", ncols=3)
+
+    table = [
+        {"domain": side, "rows": it["rows"], metric: it["loss"], "95% interval": span(it)}
+        for side, it in sides.items()
+    ]
+    return [
+        Section(
+            "Applicability domain", text + reasons, table, draw if domain["points"]["training"] else None
+        ),
+        Section("", text, in_summary=True, in_page=False),
+    ]

@@ -3,10 +3,15 @@ from typing import Any
 
 from tallwide.errors import listing
 from tallwide.report.page import Page, counted
+from tallwide.report.pages.evaluate import reasons_text
 
 
 def page(result: Mapping[str, Any]) -> Page:
-    answer = f"Wrote {counted(result['rows'], 'row')} to {result['out']}, with {listing(result['columns'])}."
+    answer = (
+        f"Wrote {counted(result['rows'], 'row')} to {result['out']}, with {listing(result['columns'], 12)}."
+    )
+    if flagged := result["outside_domain"]:
+        answer += f" Outside the applicability domain: {counted(sum(flagged.values()), 'row')}: {reasons_text(flagged)}."
     return Page(
         "Predictions", answer, notes=result["notes"], tidy=[{"rows": result["rows"], "out": result["out"]}]
     )

@@ -3,7 +3,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tallwide.report.page import METRIC_NAMES, Page, Section, figure, span
-from tallwide.report.plots import MODEL_COLOURS, column, grouped, line_with_band
+from tallwide.report.plots import column, grouped, line_with_band, model_colour
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,14 +60,14 @@ def draw_levels(result: Mapping[str, Any], canvas: "Figure") -> None:
     for axes, place in zip(panels, places, strict=False):
         for model, points in grouped(by_place[place], "model").items():
             plain = [it for it in points if not it["augmented"]]
-            line_with_band(axes, plain, "level", MODEL_COLOURS[model], model if axes is panels[0] else None)
+            line_with_band(axes, plain, "level", model_colour(model), model if axes is panels[0] else None)
             if augmented := [it for it in points if it["augmented"]]:
                 axes.plot(
-                    column(augmented, "level"), column(augmented, "loss"), "--", color=MODEL_COLOURS[model]
+                    column(augmented, "level"), column(augmented, "loss"), "--", color=model_colour(model)
                 )
             if not on_predictors:
                 panels[1].plot(
-                    column(plain, "level"), column(plain, _quality(result)), "o-", color=MODEL_COLOURS[model]
+                    column(plain, "level"), column(plain, _quality(result)), "o-", color=model_colour(model)
                 )
         axes.set_title(_PANELS.get(place, ""))
     panels[0].set_ylabel(METRIC_NAMES[result["metric"]])

@@ -3,7 +3,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tallwide.report.page import METRIC_NAMES, Page, Section, figure, span
-from tallwide.report.plots import MODEL_COLOURS, column, grouped, label, line_with_band, log_axis
+from tallwide.report.plots import column, grouped, label, line_with_band, log_axis, model_colour
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,12 +84,12 @@ def draw_curves(result: Mapping[str, Any], canvas: "Figure") -> None:
     panels = canvas.subplots(1, 2 if _AXES.keys() & by_axis else 1, sharey=True, squeeze=False)[0]
     forecasts = grouped(result["forecast"], "model")
     for model, line in grouped(by_axis["rows"], "model").items():
-        line_with_band(panels[0], line, "rows", MODEL_COLOURS[model], model)
+        line_with_band(panels[0], line, "rows", model_colour(model), model)
         last = dict(line[-1]) | {"low": line[-1]["loss"], "high": line[-1]["loss"]}
         if ahead := sorted(
             (it for it in forecasts.get(model, []) if it["rows"] > last["rows"]), key=lambda it: it["rows"]
         ):
-            line_with_band(panels[0], [last, *ahead], "rows", MODEL_COLOURS[model], style="--")
+            line_with_band(panels[0], [last, *ahead], "rows", model_colour(model), style="--")
     panels[0].set(
         title=f"More rows, with all {by_axis['rows'][0]['predictors']} predictors",
         ylabel=METRIC_NAMES[result["metric"]],
@@ -111,7 +111,7 @@ def draw_times(result: Mapping[str, Any], canvas: "Figure") -> None:
     panels = canvas.subplots(1, 2 if _AXES.keys() & by_axis else 1, squeeze=False)[0]
     for model, line in grouped(by_axis["rows"], "model").items():
         work = [it["seconds"] * it["threads"] for it in line]
-        panels[0].plot(column(line, "rows"), work, "o-", color=MODEL_COLOURS[model], label=model)
+        panels[0].plot(column(line, "rows"), work, "o-", color=model_colour(model), label=model)
     log_axis(panels[0], "x", "training rows")
     panels[0].legend()
     if len(panels) > 1:
@@ -132,7 +132,7 @@ def _draw_predictors(result: Mapping[str, Any], axes: "Axes", measure: str) -> N
                 column(line, "predictors"),
                 column(line, measure),
                 style,
-                color=MODEL_COLOURS[model],
+                color=model_colour(model),
                 label=name,
             )
     axes.set(title=f"More predictors, {model} on {rows:,} rows")

@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 from tallwide.errors import listing
 from tallwide.report.page import Page, Section, counted, figure, span
-from tallwide.report.pages.evaluate import headline, metrics_section, tidy_metrics
+from tallwide.report.pages import uplift
+from tallwide.report.pages.evaluate import headline, metrics_section, tidy_metrics, trust_sections
 from tallwide.report.plots import column, label
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ def page(result: Mapping[str, Any]) -> Page:
     rows, learner = result["rows"], result["learner"]
     classes = f" ({len(result['classes'])} classes)" if result["classes"] else ""
     answer = (
-        f"Trained a {learner['kind']} model for {result['task']} of {result['target']!r}{classes} "
+        f"Trained {'an' if learner['kind'][0] in 'aes' else 'a'} {learner['kind']} model for {result['task']} of {result['target']!r}{classes} "
         f"from {counted(len(result['predictors']), 'predictor')}."
     )
     if result["metrics"]:
@@ -29,19 +30,22 @@ def page(result: Mapping[str, Any]) -> Page:
     sections = [
         metrics_section(result),
         _importance(result),
+        *trust_sections(result, "test rows"),
         Section(
             "The fit",
             f"Rows: {split}. Model: {chosen}. Took {result['seconds']:.1f} s.{saved}",
             in_summary=True,
         ),
         Section("Columns left out", _left_out(result["left_out"]), in_summary=True),
-        Section("Preprocessing", table=result["preprocessing"]),
+        Section("Preprocessing steps", table=result["steps"]),
+        Section("Features", table=result["preprocessing"]),
     ]
-    return Page(f"A model of {result['target']}", answer, sections, result["notes"], tidy_metrics(result))
+    plain = Page(f"A model of {result['target']}", answer, sections, result["notes"], tidy_metrics(result))
+    return uplift.page(result, plain) if "uplift" in result else plain
 
 
 def _importance(result: Mapping[str, Any]) -> Section:
-    entries = result["importance"]
+    entries = result.get("importance", [])
     rise = f"rise in {'RMSE' if result['task'] == 'regression' else 'log loss'}"
     names = [it["name"] + (" (group)" if it["kind"] == "group" else "") for it in entries]
 

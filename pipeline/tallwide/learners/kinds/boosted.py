@@ -11,14 +11,13 @@ from tallwide.data.pool import ClusterPool
 from tallwide.errors import InputError
 from tallwide.learners.collective import together
 from tallwide.learners.growing import Grown, Growth, grow, shortened, total_gains
-from tallwide.learners.lesson import Fitted, Lesson
+from tallwide.learners.lesson import Fitted, Learner, Lesson
 from tallwide.learners.links import Link
 from tallwide.learners.parameters import by_feature, default_parameters, try_parameters, user_parameters
 from tallwide.learners.rotation import Rotation
 from tallwide.learners.stopping import Stopping
 from tallwide.learners.trees import Trees
 
-FOR_TREES = True
 MAX_ROUNDS = 5_000
 _ROUNDS_WITHOUT_VALIDATION = 100
 _ROUNDS_PER_VISIT = 25
@@ -86,6 +85,7 @@ def fit(lesson: Lesson) -> Fitted:
         used,
         {"rounds": kept, **chosen, "blocks": count} | ({"timed_out": True} if timed_out else {}),
         gains,
+        {"rounds": kept},
     )
 
 
@@ -138,3 +138,6 @@ def _first_rounds(grown: list[Grown], rounds: int) -> list[bytes]:
             segments.append(each.segment if rounds >= each.rounds else shortened(each.segment, rounds))
         rounds -= each.rounds
     return segments
+
+
+LEARNER = Learner(fit, complexity=80, validates=lambda settings: not settings.rounds)

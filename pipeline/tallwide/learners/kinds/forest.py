@@ -9,13 +9,12 @@ import numpy as np
 from tallwide.data.batch import Selection
 from tallwide.learners.collective import together
 from tallwide.learners.growing import Grown, Growth, grow, total_gains
-from tallwide.learners.lesson import Fitted, Lesson
+from tallwide.learners.lesson import Fitted, Learner, Lesson
 from tallwide.learners.links import Link
 from tallwide.learners.matrix import hold_block
 from tallwide.learners.parameters import by_feature, user_parameters
 from tallwide.learners.trees import Trees
 
-FOR_TREES = True
 _TREES = 100
 _MOST_LEAVES = 1_500
 
@@ -79,3 +78,6 @@ def grow_averaged(
 def as_trees(lesson: Lesson, grown: list[Grown]) -> Trees:
     link = Link.averaging(lesson.feed.recipe.outcome)
     return Trees([each.segment for each in grown], link.start(lesson.feed.recipe.outcome).tolist(), link)
+
+
+LEARNER = Learner(fit, complexity=70, validates=lambda settings: False)

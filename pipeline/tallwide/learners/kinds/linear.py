@@ -11,12 +11,13 @@ import numpy as np
 from tallwide.data.batch import Rows, Selection
 from tallwide.data.scratch import Stash
 from tallwide.errors import InputError
-from tallwide.learners.lesson import Feed, Fitted, Lesson
+from tallwide.learners.lesson import Examples, Feed, Fitted, Learner, Lesson
 from tallwide.learners.links import Link
 from tallwide.metrics.scores import row_losses
+from tallwide.preprocess.outcome import Outcome
+from tallwide.settings.options import Options
 from tallwide.summaries import merge_all
 
-FOR_TREES = False
 MAX_FEATURES = 4_000
 _PENALTIES = 10.0 ** np.arange(4, -2.5, -0.5)
 _PLENTY_OF_ROWS_PER_FEATURE = 2_000
@@ -30,6 +31,12 @@ class Linear:
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return self.link.predictions(features @ self.coefficients[:-1] + self.coefficients[-1])
+
+    def after(self, matrix: np.ndarray, offset: np.ndarray | float = 0.0) -> "Linear":
+        """For features that first become `features @ matrix + offset`."""
+        slopes, intercept = self.coefficients[:-1], self.coefficients[-1]
+        shift = np.broadcast_to(offset, len(slopes)) @ slopes
+        return Linear(np.vstack([matrix @ slopes, intercept + shift]), self.link)
 
     def saved(self) -> tuple[dict[str, Any], list[bytes]]:
         return {
@@ -58,10 +65,7 @@ def fit(lesson: Lesson) -> Fitted:
 
     over_training = passes_over(lesson.rows, True)
     gram = over_training(_gram)
-    coefficients = np.zeros((features + 1, len(link.start(recipe.outcome))))
-    coefficients[-1] = link.start(recipe.outcome)
-    curvature = link.gradients(coefficients[-1:], np.zeros(1))[1][0]
-    solve = partial(_minimise, over_training, link, gram, curvature)
+    coefficients, solve = _solver(over_training, gram, recipe.outcome)
 
     penalty = lesson.settings.penalty
     if (
@@ -84,7 +88,31 @@ def fit(lesson: Lesson) -> Fitted:
                 break
     spread = np.diag(gram)[:-1] - gram[-1, :-1] ** 2 / gram[-1, -1]
     gains = spread * (coefficients[:-1] ** 2).sum(axis=1)
-    return Fitted(Linear(coefficients, link), recipe.outcome.rows, {"penalty": penalty}, gains)
+    return Fitted(
+        Linear(coefficients, link), recipe.outcome.rows, {"penalty": penalty}, gains, {"penalty": penalty}
+    )
+
+
+def fit_to_scores(scores: np.ndarray, examples: Examples, outcome: Outcome, penalty: float) -> Linear:
+    """The same model in memory, on any columns: it turns another learner's scores into calibrated predictions."""
+    design = np.vstack([scores.T, np.ones(len(scores))])
+
+    def over_rows(function: Callable[..., Any]) -> Any:
+        return function(design, examples.outcomes, examples.weights)
+
+    start, solve = _solver(over_rows, over_rows(_gram), outcome)
+    return Linear(solve(penalty, start), Link.of(outcome))
+
+
+def _solver(
+    over_rows: Callable[..., Any], gram: np.ndarray, outcome: Outcome
+) -> tuple[np.ndarray, Callable[..., np.ndarray]]:
+    """The constant model's coefficients, and the function from a penalty and a start to the best ones."""
+    link = Link.of(outcome)
+    constant = np.zeros((len(gram), len(link.start(outcome))))
+    constant[-1] = link.start(outcome)
+    curvature = link.gradients(constant[-1:], np.zeros(1))[1][0]
+    return constant, partial(_minimise, over_rows, link, gram, curvature)
 
 
 def _minimise(
@@ -140,7 +168,7 @@ def _sum_over(function: Callable[..., Any], encoded: Stash) -> Any:
 
 
 def _gram(features: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    features *= np.sqrt(weights)
+    features = features * np.sqrt(weights)
     return features @ features.T
 
 
@@ -153,3 +181,6 @@ def _loss_and_slope(
         errors[:, 0] ** 2 / 2 if link.kind == "identity" else row_losses(link.predictions(margins), outcomes)
     )
     return float(weights @ losses), features @ (errors * weights[:, None])
+
+
+LEARNER = Learner(fit, complexity=10, validates=lambda it: it.penalty is None, options=Options)

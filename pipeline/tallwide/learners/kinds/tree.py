@@ -4,13 +4,12 @@ import math
 from functools import partial
 
 from tallwide.data.batch import Rows, Selection
-from tallwide.learners.forest import as_trees, grow_averaged, hold
 from tallwide.learners.growing import total_gains
-from tallwide.learners.lesson import Feed, Fitted, Lesson
+from tallwide.learners.kinds.forest import as_trees, grow_averaged, hold
+from tallwide.learners.lesson import Feed, Fitted, Learner, Lesson
 from tallwide.learners.trees import Trees
 from tallwide.metrics.scores import row_losses
 
-FOR_TREES = True
 _LEAF_COUNTS = (4, 12, 36, 108, 324, 972, 2916)
 
 
@@ -29,7 +28,10 @@ def fit(lesson: Lesson) -> Fitted:
         losses = pool.merged(pool.each(partial(_losses, lesson.validation), shared, pool.shards))
         best = min(range(len(trees)), key=lambda index: float(f"{losses[index]:.8g}"))
     gains = total_gains(grown[best : best + 1], len(lesson.feed.recipe.feature_columns))
-    return Fitted(trees[best], count, {"least_leaf_rows": round(sizes[best])}, gains)
+    size = lesson.settings.params.get("min_child_weight", sizes[best])
+    return Fitted(
+        trees[best], count, {"least_leaf_rows": round(size)}, gains, {"params": {"min_child_weight": size}}
+    )
 
 
 def _losses(rows: Selection, shared: tuple[Feed, list[Trees]], shard: Rows) -> tuple[float, ...]:
@@ -39,3 +41,8 @@ def _losses(rows: Selection, shared: tuple[Feed, list[Trees]], shard: Rows) -> t
         for index, tree in enumerate(trees):
             totals[index] += examples.weights @ row_losses(tree.predict(examples.features), examples.outcomes)
     return tuple(totals)
+
+
+LEARNER = Learner(
+    fit, complexity=30, validates=lambda it: "min_child_weight" not in it.params, averaged=False
+)

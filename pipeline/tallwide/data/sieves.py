@@ -1,0 +1,22 @@
+"""Choosing rows by the value of a column."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tallwide.data.batch import Batch
+from tallwide.data.values import value_hashes
+
+
+@dataclass(frozen=True)
+class HasLevel:
+    column: str
+    level: int
+    """Its hash."""
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column]
+
+    def keeps(self, batch: Batch) -> np.ndarray:
+        return value_hashes(batch[self.column]) == np.uint64(self.level)

@@ -1,0 +1,136 @@
+"""A neural network: scikit-learn's, fed block after block through dask-ml's `Incremental`."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from tallwide.data.batch import Batch, Selection
+from tallwide.learners.bounded import VALIDATION_ROWS, loss_on, marginal_gains
+from tallwide.learners.lesson import Feed, Fitted, Learner, Lesson
+from tallwide.learners.links import Link
+from tallwide.preprocess.arrays import Array, Learned
+from tallwide.settings.options import Options
+
+_BLOCK_CELLS = 4_000_000
+_BLOCK_ROWS = 50_000
+_UPDATES_PER_VISIT = 60
+_PATIENCE = 6
+_MOST_VISITS = 150
+_VISITS_WITHOUT_VALIDATION = 20
+_FURTHEST = 8.0
+
+
+class Settings(Options):
+    hidden: list[Annotated[int, Field(ge=1)]] = Field([64], min_length=1)
+    """The units in each hidden layer."""
+    decay: float = Field(10, ge=0)
+    """The penalty on squared weights, against the loss summed over the rows."""
+    visits: int | None = Field(None, ge=1)
+    """How many blocks to learn from, going round. Unset, validation rows say when to stop."""
+
+
+class Network(Learned):
+    weights: list[Array]
+    biases: list[Array]
+    link: Link
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        values = features.clip(-_FURTHEST, _FURTHEST)
+        for weights, biases in zip(self.weights[:-1], self.biases, strict=False):
+            values = np.maximum(values @ weights + biases, 0)
+        return self.link.predictions(values @ self.weights[-1] + self.biases[-1])
+
+    def saved(self) -> tuple[dict[str, Any], list[bytes]]:
+        return {"form": "neural"}, [self.model_dump_json().encode()]
+
+
+def restore(description: dict[str, Any], parts: list[bytes]) -> Network:
+    return Network.model_validate_json(parts[0])
+
+
+@dataclass(frozen=True)
+class _Progress:
+    estimator: Any = None
+    visits: int = 0
+    best: Any = None
+    best_visit: int = 0
+    best_loss: float = math.inf
+    gains: Any = None
+
+    def done(self, most: int) -> bool:
+        return self.visits >= most or self.visits - self.best_visit >= _PATIENCE
+
+
+def fit(lesson: Lesson) -> Fitted:
+    pool, feed, settings = lesson.pool, lesson.feed, Settings(**lesson.settings.params)
+    rows = feed.recipe.outcome.rows
+    block_rows = min(_BLOCK_ROWS, _BLOCK_CELLS // len(feed.recipe.feature_columns)) / (1 + feed.noise.copies)
+    blocks = math.ceil(rows / max(block_rows, 100))
+    validation = (
+        [pool.sample(lesson.validation, VALIDATION_ROWS)] if lesson.validation and not settings.visits else []
+    )
+    most = settings.visits or max(blocks, _MOST_VISITS if validation else _VISITS_WITHOUT_VALIDATION)
+    state = _Progress()
+    while not state.done(most):
+        index = state.visits % blocks
+        parts = [lesson.rows.part(index / blocks, (index + 1) / blocks), *validation]
+        # A lone block stays in memory to the end.
+        until = most if blocks == 1 else state.visits + 1
+        state = pool.on_rows(
+            partial(_visit, settings, feed, lesson.seed, parts, until, state), parts, feed.columns
+        )
+    used = pool.count(lesson.rows.part(0, state.best_visit / blocks))
+    chosen = {"visits": state.best_visit}
+    return Fitted(state.best, used, chosen, state.gains, {"params": chosen})
+
+
+def _visit(
+    settings: Settings,
+    feed: Feed,
+    seed: int,
+    parts: list[Selection],
+    until: int,
+    state: _Progress,
+    batch: Batch,
+) -> _Progress:
+    import dask
+    from dask_ml.wrappers import Incremental
+    from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+    examples, outcome = feed.all_examples(batch, parts[0], training=True), feed.recipe.outcome
+    validation = feed.all_examples(batch, parts[1], training=False) if parts[1:] else None
+    link, classes, size = Link.of(outcome), len(feed.target.classes), min(128, len(examples.keys))
+    estimator = state.estimator or Incremental(
+        (MLPClassifier if classes else MLPRegressor)(
+            settings.hidden,
+            alpha=settings.decay * size / outcome.rows,
+            learning_rate_init=0.003,
+            random_state=np.random.RandomState(seed % 2**31),
+        )
+    )
+    (estimator.estimator_ if state.estimator else estimator.estimator).set_params(batch_size=size)
+    # Few rows go round several times, so that each visit makes a like step.
+    rows = np.resize(np.arange(len(examples.keys)), max(len(examples.keys), _UPDATES_PER_VISIT * size))
+    features = examples.features[rows].clip(-_FURTHEST, _FURTHEST)
+    labels = examples.outcomes[rows] if classes else link.labels(examples.outcomes[rows]).astype(np.float32)
+    extras = {"sample_weight": examples.weights[rows]} | ({"classes": np.arange(classes)} if classes else {})
+    state = replace(state, estimator=estimator, gains=marginal_gains(examples, outcome))
+    while not state.done(until):
+        with dask.config.set(scheduler="synchronous"):
+            fitted = estimator.partial_fit(features, labels, **extras).estimator_
+        weights, biases = (
+            [it.astype(np.float64) for it in part] for part in (fitted.coefs_, fitted.intercepts_)
+        )
+        network = Network(weights=weights, biases=biases, link=link)
+        loss = loss_on(network, validation) if validation else -state.visits
+        state = replace(state, visits=state.visits + 1)
+        if loss < state.best_loss:
+            state = replace(state, best=network, best_visit=state.visits, best_loss=loss)
+    return state
+
+
+LEARNER = Learner(fit, 90, lambda it: "visits" not in it.params, Settings, default_steps=("yeo_johnson",))

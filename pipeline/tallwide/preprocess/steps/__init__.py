@@ -1,0 +1,1 @@
+"""The steps that a job may list. `step.py` says what each file holds."""

@@ -1,0 +1,1 @@
+"""When to trust a prediction: the applicability domain and prediction intervals."""

@@ -1,0 +1,85 @@
+"""The most important predictors as standardised numbers, whichever way the learner encodes them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tallwide.data.batch import Columns
+from tallwide.learners.trees import load_booster
+from tallwide.preprocess.arrays import Array, Learned
+
+_MOST_LEVELS = 250
+LARGEST = 1e30
+
+
+class View(Learned):
+    names: list[str]
+    levels: dict[str, tuple[Array, Array]]
+    """For a category: its commonest levels' hashes in order, and the rank of each by frequency."""
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, names: Sequence[str], sample: Columns) -> "View":
+        levels = {}
+        for name in names:
+            if sample[name].dtype == np.uint64:
+                hashes, counts = np.unique(sample[name], return_counts=True)
+                ranks = np.argsort(np.argsort(-counts, kind="stable"))
+                levels[name] = (hashes[ranks < _MOST_LEVELS], ranks[ranks < _MOST_LEVELS])
+        unscaled = cls(
+            names=list(names), levels=levels, centre=np.zeros(len(names)), scale=np.ones(len(names))
+        )
+        present = [it[np.isfinite(it)].astype(np.longdouble) for it in unscaled._numbers(sample)]
+        centre = np.array([it.mean() if len(it) else 0 for it in present], np.float64)
+        scale = np.array([(it.std() if len(it) else 0) or 1 for it in present], np.float64)
+        return unscaled.model_copy(update={"centre": centre, "scale": scale})
+
+    def _numbers(self, columns: Columns) -> list[np.ndarray]:
+        numbers = []
+        for name in self.names:
+            values = columns[name]
+            if name in self.levels:
+                hashes, ranks = self.levels[name]
+                nearest = np.minimum(hashes.searchsorted(values), len(hashes) - 1)
+                values = np.where(hashes[nearest] == values, ranks[nearest], len(ranks))
+            numbers.append(values)
+        return numbers
+
+    def scores(self, columns: Columns, rows: int) -> np.ndarray:
+        """A row for each name, with NaN for null."""
+        values = np.array(self._numbers(columns), np.float64).reshape(len(self.names), rows)
+        values -= self.centre[:, None]
+        values /= self.scale[:, None]
+        return values.clip(-LARGEST, LARGEST, out=values).astype(np.float32)
+
+
+def for_trees(scores: np.ndarray) -> np.ndarray:
+    """Nulls go below every value, which keeps XGBoost's matrix dense."""
+    return np.fmax(scores, np.float32(-2 * LARGEST)).T
+
+
+class SmallTrees(Learned):
+    saved: Array
+
+    @classmethod
+    def fit(cls, features: np.ndarray, labels: np.ndarray, rounds: int, **parameters: Any) -> "SmallTrees":
+        import xgboost
+
+        matrix = xgboost.QuantileDMatrix(features, labels, max_bin=32, nthread=1)
+        booster = xgboost.train(parameters | {"max_bin": 32, "nthread": 1}, matrix, rounds)
+        return cls(saved=np.frombuffer(booster.save_raw(), np.uint8))
+
+    @cached_property
+    def _booster(self) -> Any:
+        return load_booster(self.saved.tobytes())
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self._booster.inplace_predict(features, validate_features=False)
+
+
+def conformal(scores: np.ndarray, share: float) -> float:
+    """The value that a new score stays below with about this probability; the largest, if scores are too few."""
+    return float(np.sort(scores)[min(int(np.ceil((len(scores) + 1) * share)), len(scores)) - 1])

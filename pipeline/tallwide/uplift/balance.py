@@ -1,0 +1,76 @@
+"""Were the arms assigned at random? If the predictors foretell them, they were not."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tallwide.data.batch import NOT_TEST, Batch
+from tallwide.data.pool import ClusterPool
+from tallwide.errors import InputError, listing
+from tallwide.metrics.scores import Scores
+from tallwide.model.ensemble import scores_of
+from tallwide.settings.schema import Augment, Model
+from tallwide.training.fitting import Order
+from tallwide.training.screening import PILOT
+from tallwide.uplift.arms import Arms
+from tallwide.uplift.crossfit import Crossed, cross_fit
+
+_ROWS = 200_000
+_CONFIDENCE = 0.999
+_LEAST_CHANCE = 0.05
+"""Of an arm's overall share. Below it, a row has next to no counterpart in that arm."""
+_MOST_WITHOUT_COUNTERPART = 0.1
+_MOST_LINEAR_COLUMNS = 300
+
+
+@dataclass(frozen=True)
+class Propensity:
+    shares: np.ndarray
+    model: Crossed | None
+    """`None` for a randomised trial."""
+    foretold_by: list[str]
+
+    def predict(self, batch: Batch) -> np.ndarray:
+        if self.model is None:
+            return np.broadcast_to(self.shares, (len(batch), len(self.shares)))
+        return np.maximum(self.model.predict(batch), _LEAST_CHANCE * self.shares)
+
+
+def check_balance(pool: ClusterPool, whole: Order, arms: Arms) -> Propensity:
+    rows = pool.sample(NOT_TEST, _ROWS)
+    order = replace(whole, target=arms.assigned, rows=rows, augment=Augment(), steps=None)
+    learners = [PILOT.model_copy(update={"max_depth": 3})]
+    learners += [Model(kind="linear")] if len(whole.columns) <= _MOST_LINEAR_COLUMNS else []
+    models = cross_fit(
+        pool, {it.kind: (replace(order, learner=it), None) for it in learners}, "Checking the arms"
+    )
+    found = pool.summarise(partial(_judge, arms, models), rows, order.columns)
+    best = min(found, key=lambda kind: found[kind][0].loss.value)
+    (scores, stranded), gains = found[best], models[best].gains
+    if not scores.loss_less(scores.of_constant(), _CONFIDENCE).high < 0:
+        return Propensity(arms.shares, None, [])
+    foretold_by = [
+        name
+        for name in sorted(gains, key=lambda it: -gains[it])[:3]
+        if gains[name] > max(gains.values()) / 10
+    ]
+    if stranded > _MOST_WITHOUT_COUNTERPART * scores.rows:
+        raise InputError(
+            f"The arms of {arms.assigned.name!r} are not comparable: {listing(foretold_by)} all but decides the "
+            f"arm for {stranded / scores.rows:.0%} of the rows, so its effect cannot be told from the contact's. "
+            "Keep only rows that could have been in any arm (--filter), or --drop a column recorded after contact."
+        )
+    return Propensity(arms.shares, models[best], foretold_by)
+
+
+def _judge(arms: Arms, models: dict[str, Crossed], batch: Batch) -> dict[str, tuple[Scores, Any]]:
+    chances = {kind: model.predict(batch) for kind, model in models.items()}
+    return {
+        kind: (
+            scores_of(arms.assigned, arms.shares, it, batch),
+            int((it < _LEAST_CHANCE * arms.shares).any(axis=1).sum()),
+        )
+        for kind, it in chances.items()
+    }
