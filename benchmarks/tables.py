@@ -52,6 +52,19 @@ def _dense(law: np.random.Generator, draw: np.random.Generator, rows: int) -> tu
     return _floats(x), signal
 
 
+def _rules(law: np.random.Generator, draw: np.random.Generator, rows: int) -> tuple[Columns, np.ndarray]:
+    """30 correlated floats that act through 60 conjunctions of three or four thresholds: nothing is smooth."""
+    x = draw.standard_normal((30, rows), dtype=np.float32)
+    x += 0.6 * np.roll(x, 1, axis=0)
+    signal = np.zeros(rows)
+    for size in law.integers(3, 5, 60):
+        tests = (
+            law.choice([-1, 1]) * x[index] > law.normal(-0.2, 0.6) for index in law.choice(30, size, False)
+        )
+        signal += law.normal(0, 0.8) * np.all(list(tests), axis=0)
+    return _floats(np.where(np.arange(30)[:, None] % 2, np.exp(x), x)), signal
+
+
 def _wide(law: np.random.Generator, draw: np.random.Generator, rows: int) -> tuple[Columns, np.ndarray]:
     """1,000 floats, of which 60 matter."""
     x = draw.standard_normal((1000, rows), dtype=np.float32)
@@ -74,6 +87,7 @@ def _classes(signal: np.ndarray, draw: np.random.Generator) -> np.ndarray:
 KINDS: dict[str, tuple[Callable[..., tuple[Columns, np.ndarray]], Callable[..., np.ndarray], int]] = {
     "mixed": (_mixed, _numeric, 50),
     "dense": (_dense, _numeric, 50),
+    "rules": (_rules, _numeric, 50),
     "wide": (_wide, _numeric, 1000),
     "rare": (_mixed, _rare, 50),
     "multiclass": (_mixed, _classes, 50),

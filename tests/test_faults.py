@@ -86,6 +86,7 @@ def test_a_detached_job_outlives_its_terminal_and_can_be_cancelled(job, hosts, t
 
     endless, short = submit("endless", 100_000), submit("short", 5)
     until(lambda: ask("status", short).state != "running")
+    assert ask("status", short).state == "done", ask("log", short).log
     assert ask("status", short).result["learner"]["rounds"] == 5
     assert "Training" in command("jobs", "log", short, *hosts.flags).stdout
     assert ask("cancel", endless).state == "cancelled"

@@ -38,7 +38,7 @@ def test_learns_saves_and_loads(kind, classes, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "classes"), [("linear", 3), ("tree", 0), ("forest", 3), ("knn", 0), ("neural", 2)]
+    ("kind", "classes"), [("linear", 3), ("tree", 0), ("forest", 3), ("pls", 2), ("neural", 2)]
 )
 def test_across_the_cluster_any_order_of_rows_gives_one_model(kind, classes):
     frame = frame_with(classes, 155_000)
@@ -91,7 +91,7 @@ def test_rows_that_do_not_help_are_not_used():
     frame = pd.DataFrame({"x": draw.integers(0, 5, 500_000), "z": draw.random(500_000)})
     frame["y"] = frame.x + draw.standard_normal(500_000)
     result = tallwide.train(frame, "y")
-    assert result.rows_used < result.rows["train"] / 2 and "more did not lower" in result.notes[0]
+    assert result.rows_used < result.rows["train"] / 2 and "more would not help" in result.notes[0]
     assert result.metrics["rmse"] < 1.01
 
 

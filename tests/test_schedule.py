@@ -77,10 +77,10 @@ def test_real_cron_fires_a_retrain(tmp_path):
     make_frame(200).to_parquet(job.parent / "t.parquet")
     others = f"{original}# someone else's\n0 0 1 1 * true\n"
     crontab("-", input=others)
+    for _ in range(2):
+        line = tallwide.schedule(job, install=True).text
     with subprocess.Popen(["cron", "-f"]) as daemon:
         try:
-            for _ in range(2):
-                line = tallwide.schedule(job, install=True).text
             assert crontab("-l") == f"{others}{line}\n"
             log, deadline = job.with_suffix(".log"), time.monotonic() + 150
             while not (log.exists() and "Promoted" in log.read_text()):

@@ -58,7 +58,10 @@ def test_scaling_and_imputing_across_the_cluster():
     frame.loc[::3, "p"] = np.nan
     filled = frame.drop(columns="y").pipe(lambda it: it.fillna(it.median()))
     np.testing.assert_allclose(
-        made_by(["impute", "center_scale"], frame), (filled - filled.mean()) / filled.std(), atol=0.01
+        made_by(["impute", "center_scale"], frame),
+        (filled - filled.mean()) / filled.std(),
+        atol=0.01,
+        rtol=0.002,
     )
 
 

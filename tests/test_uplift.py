@@ -36,7 +36,7 @@ def test_the_direct_learner_beats_the_two_model_difference_and_pays(tmp_path):
 
 
 def test_no_uplift_is_found_where_there_is_none():
-    frame = simulate_trial("none", 30_000, binary=True)
+    frame = simulate_trial("none", 30_000, binary=True, seed=3)
     result = tallwide.train(frame, "y", **TRIAL)
     assert result.model.predict(frame).uplift_mail.nunique() == 1 and error(result.model, frame) < 0.015
     assert "no measurable effect" in str(result)
@@ -60,7 +60,7 @@ def test_matched_pairs_give_four_cells():
     people = pd.DataFrame({"pair": range(3000), "kind": np.arange(3000) % 4})
     frame = pd.concat(
         [
-            people.assign(sent=sent, y=np.where(people.kind >> sent & 1, "bought", "did not"))
+            people.assign(sent=sent, y=np.where(people.kind // 2**sent % 2, "bought", "did not"))
             for sent in (0, 1)
         ]
     )

@@ -30,7 +30,11 @@ class Member:
 class Team:
     """Submits tasks and waits for them. No wait outlasts a lost or silent worker, or the scheduler."""
 
-    def __init__(self, client: Client, members: Sequence[Member], settings: Cluster) -> None:
+    def __init__(
+        self, client: Client, members: Sequence[Member], settings: Cluster, ours: bool = False
+    ) -> None:
+        self.ours = ours
+        """The workers are on this machine, and serve this job alone."""
         self.client = client
         self.settings = settings
         self.members = list(members)

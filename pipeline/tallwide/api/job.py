@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import Thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallwide import progress
+from tallwide.cluster import imports
 from tallwide.cluster.session import Session
 from tallwide.errors import InputError, TallwideError, WorkerLost
 from tallwide.output import Folder, check_destination, writing
@@ -78,9 +80,12 @@ class Job:
         """Files are opened and checked while the cluster starts. Work that loses a worker is tried again."""
         settings = self.settings.cluster
         with progress.shown(in_logs=False), Session(settings) as session:
+            if imports.process_is_ours and expected is None:
+                imports.import_xgboost_lightly()
             if self.frame is None:
                 check(source := self.open(expected=expected))
             from tallwide.cluster.muster import check_access
+            from tallwide.report.html import load_plotting
 
             for _ in range(1 + settings.retries):
                 try:
@@ -88,6 +93,8 @@ class Job:
                     if self.frame is not None:
                         check(source := self.open(team, columns=columns))
                     check_access(team, source)
+                    if self.out and expected is None:
+                        Thread(target=load_plotting).start()
                     return work(source, team)
                 except WorkerLost as error:
                     progress.say(f"{(loss := str(error))} Going on from the last checkpoint.")

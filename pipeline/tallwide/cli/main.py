@@ -12,6 +12,7 @@ from typing import NoReturn
 import tallwide
 from tallwide import progress
 from tallwide.cli.parser import build_parser
+from tallwide.cluster import imports
 from tallwide.errors import InputError, TallwideError
 from tallwide.storage import redact
 
@@ -55,6 +56,7 @@ def run() -> NoReturn:
         # Dask logs a traceback for each fault that we recover from, or explain ourselves.
         logging.disable(logging.ERROR)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    imports.process_is_ours = True
     code = main()
     with suppress(BrokenPipeError):
         sys.stdout.flush()

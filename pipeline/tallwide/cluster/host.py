@@ -73,7 +73,7 @@ async def _serve(options: dict[str, Any]) -> None:
         port=0,
         protocol="tls",
         security=security,
-        dashboard=options["dashboard"],
+        dashboard=False,
         dashboard_address="127.0.0.1:0",
     )
     nannies = [
@@ -92,10 +92,29 @@ async def _serve(options: dict[str, Any]) -> None:
     credentials = {"certificate": security.tls_client_cert, "key": security.tls_client_key}
     print(json.dumps({"address": scheduler.address, "workers": workers, **credentials}), flush=True)
     client_gone: Any = asyncio.get_running_loop().run_in_executor(None, sys.stdin.read)
-    if not options["dashboard"]:
+    if options["dashboard"]:
+        _draw_dashboard_when_visited(scheduler)
+    else:
         scheduler.http_server.stop()
     await asyncio.wait([client_gone, asyncio.gather(*nannies)], return_when=asyncio.FIRST_COMPLETED)
+    for nanny in nannies:
+        if hasattr(nanny, "http_server"):
+            nanny.http_server.stop()
     await client_gone
+
+
+def _draw_dashboard_when_visited(scheduler: Any) -> None:
+    """Loading Bokeh takes most of a second, which a job that nobody watches need not pay."""
+    application = scheduler.http_application
+
+    def on_first_visit(*request: Any, **options: Any) -> Any:
+        from distributed.dashboard.scheduler import connect
+
+        del application.find_handler
+        connect(application, scheduler.http_server, scheduler)
+        return application.find_handler(*request, **options)
+
+    application.find_handler = on_first_visit
 
 
 if __name__ == "__main__":

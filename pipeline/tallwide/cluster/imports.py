@@ -2,6 +2,9 @@
 
 import sys
 
+process_is_ours = False
+"""Set by the command line. In a user's process, XGBoost must keep its scikit-learn wrappers."""
+
 
 def import_xgboost_lightly() -> None:
     """XGBoost imports scikit-learn if it can, which takes a second and 100 MB, for wrappers we never use."""

@@ -37,7 +37,7 @@ def muster(client: Client, settings: Cluster, wanted: int, least: int, ours: boo
             software | {"The scheduler": unknown.watching(partial(client.run_on_scheduler, _software()))}
         )
     described = unknown.watching(partial(client.run, _enlist, ours, workers=present))
-    return Team(client, [Member(address, **described[address]) for address in present], settings)
+    return Team(client, [Member(address, **described[address]) for address in present], settings, ours)
 
 
 def check_access(team: Team, source: Source) -> None:

@@ -48,14 +48,20 @@ def to_arrow(frame: Any, columns: Sequence[str] | None = None, dropped: Sequence
         if hasattr(frame, "__arrow_c_stream__"):
             return pa.table(frame)
         raise InputError(f"Expected a path, a data frame or an Arrow table, not {type(frame).__name__}.")
-    wanted = None if columns is None else set(columns)
+    # A struct's field needs the struct.
+    wanted = (
+        None
+        if columns is None
+        else {it.rsplit(".", depth)[0] for it in columns for depth in range(it.count(".") + 1)}
+    )
     names, arrays = [], []
     for label, values in frame.items():
         name = str(label)
-        if wanted is not None and name not in wanted and not any(it.startswith(f"{name}.") for it in wanted):
+        if wanted is not None and name not in wanted:
             continue
         try:
-            arrays.append(pa.nulls(len(frame)) if name in dropped else pa.array(values, from_pandas=True))
+            bare = values.values if isinstance(values.dtype, np.dtype) else values
+            arrays.append(pa.nulls(len(frame)) if name in dropped else pa.array(bare, from_pandas=True))
         except (pa.ArrowException, OverflowError) as error:
             raise InputError(f"Column {name!r} mixes types ({error}). Convert it, or drop it.") from None
         names.append(name)
@@ -66,7 +72,7 @@ def open_frame(
     frame: Any, settings: Settings, team: "Team | None", columns: Sequence[str] | None = None
 ) -> Source:
     """With a team, the frame's pieces move to the workers' scratch disks."""
-    dropped = settings.data.drop
+    dropped = settings.unread
     pieces: list[Any]
     if team is None:
         pieces = [to_arrow(frame, columns, dropped)]

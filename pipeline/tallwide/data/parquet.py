@@ -68,7 +68,7 @@ def open_parquet(location: str, settings: Settings, expected: Mapping[str, Kind]
 
     footers = _read_footers(containers, {condition.column for condition in conditions})
     undecided = _columns_of_several_kinds(footers)
-    ignored = set(settings.data.drop)
+    ignored = set(settings.unread)
     if expected:
         ignored |= undecided - set(expected)
     described = [

@@ -5,6 +5,7 @@ Both pools give the same answers, so each stage of fitting is written once.
 
 import copy
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -193,6 +194,13 @@ class ClusterPool(Pool):
             partial(_extended, list(columns)), [self.share(derive)] * len(self.shards), self.shards
         )
         return ClusterPool(self.team, dict(zip(self.addresses, shards, strict=True)))
+
+    def on_one_worker(self, parts: Sequence[Selection], columns: Sequence[str]) -> "ClusterPool":
+        """These rows in one worker's memory. In a cluster of our own it may use the others' cores too."""
+        pool = ClusterPool(self.team, {self.addresses[0]: self.gather_all(parts, columns)})
+        if self.team.ours:
+            pool.threads = [min(sum(self.threads), os.cpu_count() or 1)]
+        return pool
 
     def gather(self, rows: Selection, columns: Sequence[str], size: int | None = None) -> "Future":
         """The rows, or the first `size` of them, as one batch in key order on the first worker."""

@@ -1,8 +1,9 @@
 """Running one step on all workers at once, joined by XGBoost's own channel."""
 
-from collections import Counter
+import socket
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from tallwide.data.pool import ClusterPool, Pool
 from tallwide.errors import InputError, WorkerLost
 
 _JOIN_SECONDS = 180
+_PORT_SECONDS = 130
 
 
 def together(pool: Pool, step: Callable[..., Any], *handles: Sequence[Any]) -> Any:
@@ -18,25 +20,42 @@ def together(pool: Pool, step: Callable[..., Any], *handles: Sequence[Any]) -> A
         return pool.fetch(pool.each(step, *handles))[0]
     settings, ranks = pool.team.settings, range(len(pool.shards))
     with _ports_to_ourselves(pool):
-        trackers = pool.each(partial(_start_tracker, len(ranks), settings.tracker_port or 0), ranks)
-        address = pool.team.result(pool.team.submit(_tracker_address, trackers[0], on=pool.addresses[0]))
+        ports = (
+            range(settings.tracker_port, settings.tracker_port + settings.port_count)
+            if settings.tracker_port
+            else None
+        )
+        tracker = pool.team.submit(partial(_start_tracker, len(ranks), ports), on=pool.addresses[0])
+        address = pool.team.result(pool.team.submit(_tracker_address, tracker, on=pool.addresses[0]))
         address["dmlc_timeout"] = round(3 * settings.hang_seconds)
-        channels = [
-            address | {"dmlc_task_id": f"{rank:06}"} | port
-            for rank, port in zip(ranks, _worker_ports(pool), strict=True)
-        ]
-        return pool.fetch(pool.each(partial(_joined, step), channels, trackers, *handles))[0]
+        channels = [address | {"dmlc_task_id": f"{rank:06}"} for rank in ranks]
+        trackers = [tracker] + [None] * (len(ranks) - 1)
+        return pool.fetch(
+            pool.each(partial(_joined, step), channels, list(_worker_ports(pool)), trackers, *handles)
+        )[0]
 
 
-def _worker_ports(pool: ClusterPool) -> Iterator[dict[str, int]]:
-    """Workers that share a host take consecutive ports."""
+def _worker_ports(pool: ClusterPool) -> Iterator[range | None]:
+    """Workers that share a host share out the range."""
     from distributed.comm import get_address_host
 
-    taken: Counter[str] = Counter()
-    first = pool.team.settings.worker_port
-    for host in map(get_address_host, pool.addresses):
-        yield {"dmlc_worker_port": first + taken[host]} if first else {}
-        taken[host] += 1
+    settings, hosts = pool.team.settings, list(map(get_address_host, pool.addresses))
+    for index, host in enumerate(hosts):
+        first = settings.worker_port or 0
+        ports = range(first + hosts[:index].count(host), first + settings.port_count, hosts.count(host))
+        yield ports if first else None
+
+
+def _free_port(ports: range, setting: str) -> int:
+    """XGBoost cannot listen again on a port until the system has let it rest, for a minute or so."""
+    deadline = time.monotonic() + _PORT_SECONDS
+    while ports and time.monotonic() < deadline:
+        for port in ports:
+            with suppress(OSError, OverflowError), socket.socket() as probe:
+                probe.bind(("", port))
+                return port
+        time.sleep(0.5)
+    raise InputError(f"No port is free from {setting} on. Choose another, or raise cluster.port_count.")
 
 
 @contextmanager
@@ -57,23 +76,16 @@ def _ports_to_ourselves(pool: ClusterPool) -> Iterator[None]:
         lock.release()
 
 
-def _start_tracker(workers: int, port: int, rank: int) -> Any:
+def _start_tracker(workers: int, ports: range | None) -> list[Any]:
     from distributed import get_worker
     from distributed.comm import get_address_host
-    from xgboost.core import XGBoostError
     from xgboost.tracker import RabitTracker
 
-    if rank:
-        return None
-    host = get_address_host(get_worker().address)
-    try:
-        tracker = RabitTracker(
-            n_workers=workers, host_ip=host, port=port, sortby="task", timeout=_JOIN_SECONDS
-        )
-    except XGBoostError:
-        raise InputError(
-            f"XGBoost's tracker cannot listen on {host}:{port}. Choose another cluster.tracker_port."
-        ) from None
+    host, port = (
+        get_address_host(get_worker().address),
+        _free_port(ports, "cluster.tracker_port") if ports else 0,
+    )
+    tracker = RabitTracker(n_workers=workers, host_ip=host, port=port, sortby="task", timeout=_JOIN_SECONDS)
     tracker.start()
     # In a list, so that the last step can close it at once.
     return [tracker]
@@ -83,13 +95,21 @@ def _tracker_address(tracker: list[Any]) -> dict[str, Any]:
     return tracker[0].worker_args()
 
 
-def _joined(step: Callable[..., Any], channel: dict[str, Any], tracker: list[Any] | None, *own: Any) -> Any:
+def _joined(
+    step: Callable[..., Any],
+    channel: dict[str, Any],
+    ports: range | None,
+    tracker: list[Any] | None,
+    *own: Any,
+) -> Any:
     from distributed import secede
     from xgboost.collective import CommunicatorContext
     from xgboost.core import XGBoostError
 
     # Waiting for other workers must not hold this worker's thread, or two jobs could wait for each other.
     secede()
+    if ports is not None:
+        channel = channel | {"dmlc_worker_port": _free_port(ports, "cluster.worker_port")}
     try:
         with CommunicatorContext(**channel):
             result = step(*own)

@@ -12,7 +12,7 @@ import xgboost
 from tallwide.hashing import salt, uniform
 from tallwide.journal import Journal
 from tallwide.learners.links import Link
-from tallwide.learners.matrix import Block
+from tallwide.learners.matrix import Block, using_threads
 from tallwide.learners.stopping import Stopping
 from tallwide.summaries import summable
 
@@ -29,6 +29,8 @@ class Growth:
     boosting: bool = True
     """Otherwise every tree fits the outcome afresh, as in a forest."""
     seconds: float = math.inf
+    small_trees: dict[str, Any] | None = None
+    """The parameters to change when `stopping` asks for small trees."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,11 @@ class Grown:
 
 
 def grow(growth: Growth, block: Block, validation: Block | None, threads: int) -> Grown:
+    with using_threads(threads):
+        return _grow(growth, block, validation, threads)
+
+
+def _grow(growth: Growth, block: Block, validation: Block | None, threads: int) -> Grown:
     parameters = dict(growth.parameters)
     # XGBoost would sample rows by position, which depends on the files and the workers.
     share = parameters.pop("subsample", 1.0)
@@ -76,8 +83,13 @@ def grow(growth: Growth, block: Block, validation: Block | None, threads: int) -
     )
 
     stopping, started = growth.stopping, time.monotonic()
-    rounds = 0
+    rounds, small = 0, False
     while rounds < growth.rounds and not (stopping and stopping.done):
+        if growth.small_trees and stopping and stopping.small != small:
+            small = stopping.small
+            booster.set_param(
+                growth.small_trees if small else {name: parameters[name] for name in growth.small_trees}
+            )
         weights = block.weights
         if share < 1:
             drawn = (uniform(block.keys, "subsample", seed, rounds) < share).astype(np.float32)

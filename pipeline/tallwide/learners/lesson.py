@@ -67,6 +67,7 @@ class Lesson:
     """Where steps are checkpointed."""
     deadline: float
     """On this process's monotonic clock."""
+    most_rounds: int | None
 
 
 class Predictor(Protocol):

@@ -58,8 +58,9 @@ class Link(Learned):
 
     def gradients(self, margins: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first and second derivatives of squared error or log loss."""
-        means, width = self.means(margins), margins.shape[1]
-        slopes = means - (labels[:, None] if width == 1 else labels[:, None] == np.arange(width))
+        # Sums over a few classes are several times faster when each class's values lie together.
+        means, width = self.means(np.asfortranarray(margins)), margins.shape[1]
+        slopes = means - (labels[:, None] if width == 1 else (labels == np.arange(width)[:, None]).T)
         if self.kind in ("identity", "shares"):
             return slopes, np.ones_like(means)
         return slopes, np.maximum(means * (1 - means), 1e-7) * (width / max(width - 1, 1))

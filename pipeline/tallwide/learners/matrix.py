@@ -1,6 +1,7 @@
 """One worker's share of a block of rows, as XGBoost's binned matrix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from tallwide.data.batch import Rows, Selection
 from tallwide.data.scratch import Stash
 from tallwide.learners.lesson import Feed
 from tallwide.learners.links import Link
-from tallwide.learners.trees import add_margins, load_booster
+from tallwide.learners.trees import Start, add_margins, load_booster
 from tallwide.preprocess.numbers import BEYOND
 from tallwide.preprocess.recipe import Recipe
 
@@ -27,11 +28,21 @@ class Block:
     max_bin: int
 
 
+@contextmanager
+def using_threads(threads: int) -> Iterator[None]:
+    """Dask sets OMP_NUM_THREADS to 1, and XGBoost lets that cap its own `nthread`."""
+    xgboost.set_config(nthread=threads)
+    try:
+        yield
+    finally:
+        xgboost.set_config(nthread=1)
+
+
 def hold_block(
     rows: Selection,
     training: bool,
     link: Link,
-    start: np.ndarray,
+    start: Start,
     feed: Feed,
     shard: Rows,
     threads: int,
@@ -49,9 +60,12 @@ def hold_block(
     for index, examples in enumerate(feed.examples(shard, rows, training)):
         count = len(examples.keys)
         margins = (
-            np.tile(start, (count, 1)) if earlier is None else earlier["margins"][passed : passed + count]
+            start.margins(examples.features)
+            if earlier is None
+            else earlier["margins"][passed : passed + count]
         )
-        margins = np.array(add_margins(boosters, examples.features, margins))
+        with using_threads(threads):
+            margins = np.array(add_margins(boosters, examples.features, margins))
         encoded[index] = examples.features.T
         labels, weights = (
             link.labels(examples.outcomes).astype(np.float32),
@@ -63,16 +77,17 @@ def hold_block(
         # A worker with no rows would hang the others. One row that weighs nothing changes no sum.
         encoded[0] = np.zeros((len(feed.recipe.feature_columns), 1), np.float32)
         label = link.labels(np.array([feed.recipe.outcome.low], np.float32))
-        parts.append((label, np.zeros(1, np.float32), np.zeros(1, np.uint64), start[None]))
+        parts.append((label, np.zeros(1, np.float32), np.zeros(1, np.uint64), start.margins(encoded[0].T)))
     labels, weights, keys, margins = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))
     del parts, boosters
 
     reference, max_bin = _reference(feed.recipe)
-    matrix = xgboost.QuantileDMatrix(_Reader(encoded), ref=reference, max_bin=max_bin, nthread=threads)
+    with using_threads(threads):
+        matrix = xgboost.QuantileDMatrix(_Reader(encoded), ref=reference, max_bin=max_bin, nthread=threads)
     weighted = bool(np.any(weights != 1))
     # XGBoost takes the number of outputs from the labels' shape.
-    indicators = link.kind == "shares" and len(start) > 1
-    shown = labels[:, None] == np.arange(len(start)) if indicators else labels
+    indicators = link.kind == "shares" and len(start.constant) > 1
+    shown = labels[:, None] == np.arange(len(start.constant)) if indicators else labels
     matrix.set_info(label=shown.astype(np.float32, copy=False), weight=weights if weighted else None)
     return Block(matrix, labels, weights if weighted else None, keys, margins, max_bin)
 

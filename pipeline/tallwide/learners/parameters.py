@@ -26,6 +26,8 @@ _OURS = {
     "num_class": "the target",
 }
 _ONLY = {"booster": "gbtree", "tree_method": "hist", "device": "cpu", "sampling_method": "uniform"}
+_SHAPE = {"max_depth", "max_leaves", "grow_policy", "num_parallel_tree"}
+_SHAPED_FROM = 50_000
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
@@ -33,6 +35,10 @@ def user_parameters(settings: Model) -> dict[str, Any]:
     given = {_ALIASES.get(name, name): value for name, value in settings.params.items()}
     named = {name: getattr(settings, name) for name in ("max_depth", "learning_rate", "objective")}
     return given | {name: value for name, value in named.items() if value is not None}
+
+
+def suits_a_trend(settings: Model) -> bool:
+    return not {"objective", "scale_pos_weight", "base_score", *_CONSTRAINTS} & set(user_parameters(settings))
 
 
 def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
@@ -50,11 +56,28 @@ def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
         leaves = {"min_child_weight": by_size(0.003, 0.3, 5), "reg_lambda": by_size(0.03, 1, 10)}
     return leaves | {
         "learning_rate": by_size(0.05, 0.1, 0.2),
+        "grow_policy": "depthwise",
+        "max_leaves": 0,
         # Each class's tree has a narrower task, and stays small unless depth pays.
         "max_depth": 7 if classes > 2 else 6,
         "colsample_bytree": 0.6 if columns > 8 else 1.0,
         "colsample_bynode": 0.8 if columns > 3 else 1.0,
         "subsample": by_size(0.75, 0.9, 1) if rows < 200_000 else 1.0,
+    }
+
+
+def small_trees(parameters: dict[str, Any], settings: Model, rows: int) -> dict[str, Any] | None:
+    """The trees that boosting starts with, unless the rows are few or the user has chosen a shape."""
+    if rows < _SHAPED_FROM or _SHAPE & set(user_parameters(settings)):
+        return None
+    rate = user_parameters(settings).get("learning_rate") or min(1.6 * parameters["learning_rate"], 0.3)
+    return {
+        "grow_policy": "lossguide",
+        "max_leaves": 10,
+        "max_depth": 9,
+        "colsample_bynode": 1.0,
+        "learning_rate": rate,
+        "colsample_bytree": 1.0,
     }
 
 

@@ -3,19 +3,18 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tallwide.data.batch import Selection
 from tallwide.learners.growing import Grown
 from tallwide.learners.lesson import Lesson
 from tallwide.learners.links import Link
 from tallwide.learners.matrix import hold_block, stash_margins
+from tallwide.learners.trees import Start
 
 
 class Rotation:
-    """One block is in memory at a time. The others' margins wait on disk, so that no tree scores a row twice."""
+    """One block is in memory at a time. The others' margins wait on disk, so no tree scores a row twice."""
 
-    def __init__(self, lesson: Lesson, link: Link, start: np.ndarray, blocks: list[Selection]) -> None:
+    def __init__(self, lesson: Lesson, link: Link, start: Start, blocks: list[Selection]) -> None:
         self._lesson, self._link, self._start, self._blocks = lesson, link, start, blocks
         self._nothing = [None] * len(lesson.pool.shards)
         self._feed = [lesson.pool.share(lesson.feed)] * len(self._nothing)

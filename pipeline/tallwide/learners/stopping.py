@@ -1,4 +1,4 @@
-"""When the validation loss says to stop."""
+"""What the validation loss decides while trees grow: their size, and when to stop."""
 
 from dataclasses import dataclass, replace
 
@@ -13,6 +13,8 @@ class Stopping:
     tolerance: float
     """Gains smaller than this share of the loss do not renew the patience."""
     earliest: int = 0
+    small: bool = False
+    """Small trees fit less noise for what they find, so they go first. Full ones follow when they stall."""
     best_round: int = 0
     best_loss: float = float("inf")
     mark_round: int = 0
@@ -29,4 +31,8 @@ class Stopping:
             state = replace(state, best_round=rounds, best_loss=loss)
         if loss + state.tolerance * abs(loss) < state.mark_loss:
             state = replace(state, mark_round=rounds, mark_loss=loss)
+        if state.small and rounds - state.mark_round >= state.patience:
+            return replace(
+                state, small=False, mark_round=rounds - state.patience // 2, mark_loss=state.best_loss
+            )
         return replace(state, done=rounds - state.mark_round >= state.patience and rounds >= state.earliest)

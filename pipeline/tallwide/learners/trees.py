@@ -1,5 +1,6 @@
 """Fitted trees: XGBoost models whose margins add up."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -7,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tallwide.learners.links import Link
+from tallwide.learners.trend import Trend
 
 if TYPE_CHECKING:
     import xgboost
+
+_FEW_ROWS = 16
 
 
 def load_booster(segment: bytes) -> "xgboost.Booster":
@@ -31,9 +35,23 @@ def add_margins(
 
 
 @dataclass(frozen=True)
+class Start:
+    """The margins before any tree."""
+
+    constant: np.ndarray
+    trend: Trend | None = None
+
+    def margins(self, features: np.ndarray) -> np.ndarray:
+        margins = np.tile(self.constant.astype(np.float32), (len(features), 1))
+        if self.trend:
+            margins += self.trend.margins(features)
+        return margins
+
+
+@dataclass(frozen=True)
 class Trees:
     segments: list[bytes]
-    start: list[float]
+    start: Start
     link: Link | None
     """`None` leaves the last step to the user's XGBoost objective."""
 
@@ -41,22 +59,39 @@ class Trees:
     def _boosters(self) -> list["xgboost.Booster"]:
         return [load_booster(segment) for segment in self.segments]
 
+    @cached_property
+    def _joined(self) -> list["xgboost.Booster"]:
+        """One booster with all the trees: slow to make, but each call to a booster costs more than a few rows."""
+        models = [json.loads(booster.save_raw("json")) for booster in self._boosters]
+        first, *others = (model["learner"]["gradient_booster"]["model"] for model in models)
+        for other in others:
+            passed = len(first["trees"])
+            first["trees"] += [tree | {"id": tree["id"] + passed} for tree in other["trees"]]
+            first["tree_info"] += other["tree_info"]
+            first["iteration_indptr"] += [passed + it for it in other["iteration_indptr"][1:]]
+        first["gbtree_model_param"]["num_trees"] = str(len(first["trees"]))
+        return [load_booster(json.dumps(models[0]).encode())]
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_boosters"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        start = np.tile(np.array(self.start, np.float32), (len(features), 1))
+        start = self.start.margins(features)
+        few = len(features) <= _FEW_ROWS and len(self.segments) > 2
+        boosters = self._joined if few else self._boosters
         if self.link is None:
-            return add_margins(self._boosters, features, start, "value").astype(np.float64)
-        return self.link.predictions(add_margins(self._boosters, features, start))
+            return add_margins(boosters, features, start, "value").astype(np.float64)
+        return self.link.predictions(add_margins(boosters, features, start))
 
     def saved(self) -> tuple[dict[str, Any], list[bytes]]:
         return {
             "form": "trees",
-            "start": self.start,
+            "start": self.start.constant.tolist(),
+            "trend": self.start.trend and self.start.trend.model_dump(mode="json"),
             "link": self.link and self.link.model_dump(),
         }, self.segments
 
 
 def restore(description: dict[str, Any], parts: list[bytes]) -> Trees:
-    return Trees(parts, description["start"], description["link"] and Link(**description["link"]))
+    start = Start(np.array(description["start"]), description["trend"] and Trend(**description["trend"]))
+    return Trees(parts, start, description["link"] and Link(**description["link"]))

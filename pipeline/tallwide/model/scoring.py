@@ -22,6 +22,8 @@ from tallwide.output import Folder
 from tallwide.summaries import KeyedSample, merge_all
 from tallwide.trust.domain import PLOTTED_ROWS
 
+_BLANK_ROWS = 32
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -70,10 +72,9 @@ def kept_names(model: Ensemble, schema: Schema, keep: Sequence[str]) -> dict[str
 
 def predict_table(model: Ensemble, table: pa.Table, kept: dict[str, str]) -> tuple[pa.Table, Tally]:
     rows, columns = len(table), _values(model, table, expected_kinds(model))
-    # An empty table is given one blank row, so that its outputs get their usual types.
-    outputs = Outputs.of(
-        model, columns if rows else {name: np.zeros(1, it.dtype) for name, it in columns.items()}, rows or 1
-    )
+    # An empty table is given blank rows, so that its outputs get their usual types.
+    blank = {} if rows else {name: np.zeros(_BLANK_ROWS, it.dtype) for name, it in columns.items()}
+    outputs = Outputs.of(model, blank or columns, rows or _BLANK_ROWS)
     arrays = [*(table[column] for column in kept), *(array[:rows] for array in outputs.arrays())]
     return pa.table(arrays, [*kept.values(), *output_names(model)]), Tally(rows, 0, 0, *outputs.tallies())
 

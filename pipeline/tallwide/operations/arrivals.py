@@ -19,7 +19,7 @@ from tallwide.model.scoring import expected_kinds, labelled_batches
 from tallwide.preprocess.learn import Predictors
 from tallwide.team import Team
 from tallwide.training.fitting import Order, fit
-from tallwide.training.screening import pilot_order
+from tallwide.training.pilot import pilot_order
 from tallwide.training.sizing import gathered_rows
 
 _SAMPLE_ROWS = 20_000

@@ -24,6 +24,7 @@ FOLDS = 8
 _FOLD_BITS = np.uint64(3)
 _RARE_BELOW = 3
 _FEW_LEVELS = 16
+_WORTH_HASHING = 500
 _WELL_FILLED_ROWS = 200
 _MOST_INDICATORS = 64
 
@@ -58,7 +59,11 @@ class Levels(Learned):
         return pd.Index(self.seen)
 
     def _codes(self, columns: Columns) -> np.ndarray:
-        return self._index.get_indexer(columns[self.column] >> _FOLD_BITS) % (len(self.seen) + 1)
+        levels, count = columns[self.column] >> _FOLD_BITS, len(self.seen)
+        if len(levels) > _WORTH_HASHING:
+            return self._index.get_indexer(levels) % (count + 1)
+        nearest = self.seen.searchsorted(levels) % count
+        return np.where(self.seen[nearest] == levels, nearest, count)
 
     def unseen(self, columns: Columns) -> np.ndarray:
         return (self._codes(columns) == len(self.seen)) & (columns[self.column] != 0)

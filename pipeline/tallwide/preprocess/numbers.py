@@ -13,9 +13,8 @@ from tallwide.summaries import Extent
 
 # Trees see a null as a value beyond every real one. One true null would make XGBoost's whole matrix sparse.
 BEYOND = 1e37
-_LARGEST = BEYOND / 4
+LARGEST = BEYOND / 4
 MAX_CUTS = 250
-_CONTINUOUS_CUTS = 127
 
 
 class _Number(Learned):
@@ -47,17 +46,16 @@ class Ordered(_Number):
         return [real] if self.fill is not None else [np.r_[-BEYOND / 2, real], np.r_[real, BEYOND / 2]]
 
     def write(self, columns: Columns, folds: np.ndarray | None, out: np.ndarray) -> None:
+        """The recipe then bounds the values and puts in the `fills`, for all columns at once."""
         values = columns[part_name(self.column, self.part)]
         if self.ranked_from is not None:
             shifted = (values - np.float64(self.ranked_from)).astype(np.float64)
             values = np.where(np.isnan(values), np.nan, self.thresholds.searchsorted(shifted, side="right"))
-        first = out[0]
-        np.minimum(np.maximum(values, -_LARGEST), _LARGEST, out=first, casting="unsafe")
-        if self.fill is not None:
-            first[np.isnan(first)] = self.fill
-        else:
-            np.fmin(first, BEYOND, out=out[1])
-            np.fmax(first, -BEYOND, out=first)
+        out[:] = values
+
+    @property
+    def fills(self) -> list[float]:
+        return [-BEYOND, BEYOND] if self.fill is None else [self.fill]
 
     def describe(self) -> str:
         nulls = "nulls go either way" if self.fill is None else "nulls become the median"
@@ -137,7 +135,7 @@ class NumberPlan:
         outer = [low / 2 + first / 2] * bool(low < first) + [last / 2 + high / 2] * bool(last < high)
         thresholds = np.unique(np.r_[self.thresholds, outer])
         edges = np.r_[min(low, first), thresholds, max(high, last)]
-        exact = not self.origin and np.abs(edges).max() < _LARGEST
+        exact = not self.origin and np.abs(edges).max() < LARGEST
         if exact and len(thresholds):
             exact = bool(np.all(np.diff(edges) > 4 * np.spacing(np.abs(edges[1:]).astype(np.float32))))
         median = self.median if exact else thresholds.searchsorted(self.median, side="right")
@@ -168,9 +166,8 @@ def find_thresholds(ordered: np.ndarray, most: int | None = None) -> np.ndarray:
     """Split points midway between neighbouring values of a sorted sample."""
     starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
     distinct, counts = ordered[starts], np.diff(starts, append=len(ordered))
-    # Half as many bins make a round a third faster, and on few rows twice as fast. Repeated values, such
-    # as days, are worth telling apart.
-    continuous = min(_CONTINUOUS_CUTS, max(48, round(math.sqrt(len(ordered)) / 2)))
+    # On few rows, fewer bins make a round twice as fast. Repeated values, such as days, are worth telling apart.
+    continuous = min(MAX_CUTS, max(48, round(math.sqrt(len(ordered)) / 2), len(ordered) // 300))
     most = most or (MAX_CUTS if len(distinct) < len(ordered) / 4 else continuous)
     gaps = np.arange(len(distinct) - 1)
     if len(gaps) > most:
@@ -179,7 +176,7 @@ def find_thresholds(ordered: np.ndarray, most: int | None = None) -> np.ndarray:
         mass = np.cumsum(np.minimum(counts, len(ordered) / most))
         even = np.linspace(0, 1, most - 2 * len(heavy) + 2)[1:-1]
         # Narrower bins in the tails, where equal counts would span the widest range.
-        shares = 0.3 * even + 0.7 * (1 - np.cos(np.pi * even)) / 2
+        shares = even + max(0.7 - most / 400, 0.1) * ((1 - np.cos(np.pi * even)) / 2 - even)
         gaps = np.unique(np.r_[mass.searchsorted(shares * mass[-1]), heavy, heavy - 1].clip(0, len(gaps) - 1))
     middles = distinct[gaps] / 2 + distinct[gaps + 1] / 2
     return np.where(middles > distinct[gaps], middles, distinct[gaps + 1])

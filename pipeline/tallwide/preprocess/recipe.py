@@ -11,7 +11,7 @@ from tallwide.data.batch import Columns
 from tallwide.preprocess.arrays import Learned
 from tallwide.preprocess.calendar import with_parts
 from tallwide.preprocess.levels import Levels, folds_of
-from tallwide.preprocess.numbers import Ordered, Scaled
+from tallwide.preprocess.numbers import LARGEST, Ordered, Scaled
 from tallwide.preprocess.outcome import Outcome
 from tallwide.preprocess.step import SavedStep, apply_steps
 
@@ -63,13 +63,22 @@ class Recipe(Learned):
         stops = np.cumsum([len(encoder.names) for encoder in self.encoders]).tolist()
         return [slice(start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
 
+    @cached_property
+    def _fills(self) -> np.ndarray:
+        """What a null becomes in each feature."""
+        fills = (it.fills if isinstance(it, Ordered) else [0] * len(it.names) for it in self.encoders)
+        return np.array([fill for each in fills for fill in each], np.float32)[:, None]
+
     def encode(self, columns: Columns, rows: int, training_keys: np.ndarray | None = None) -> np.ndarray:
         """A float32 matrix with no nulls. Training rows pass their keys, so as not to see their own outcome."""
         columns = with_parts(apply_steps(self.steps, columns), self.zones)
         folds = None if training_keys is None else folds_of(training_keys)
         features = np.empty((len(self.feature_columns), rows), np.float32)
-        for encoder, slot in zip(self.encoders, self._slots, strict=True):
-            encoder.write(columns, folds, features[slot])
+        with np.errstate(over="ignore", invalid="ignore"):
+            for encoder, slot in zip(self.encoders, self._slots, strict=True):
+                encoder.write(columns, folds, features[slot])
+        features.clip(-LARGEST, LARGEST, out=features)
+        np.copyto(features, self._fills, where=np.isnan(features))
         return features.T
 
     def for_scoring(self) -> "Recipe":

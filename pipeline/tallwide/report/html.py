@@ -42,6 +42,12 @@ _STYLE = {
 }
 
 
+def load_plotting() -> None:
+    """Takes half a second, which a job can spend while it waits for its workers."""
+    import matplotlib.backends.backend_svg
+    import matplotlib.figure  # noqa: F401
+
+
 def as_html(page: Page, whole_page: bool = True) -> str:
     environment = Environment(loader=PackageLoader("tallwide.report", "."), autoescape=True, trim_blocks=True)
     environment.filters |= {"figure": figure, "image": lambda draw: base64.b64encode(as_svg(draw)).decode()}

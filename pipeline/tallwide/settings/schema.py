@@ -137,6 +137,8 @@ class Model(Section):
     """The depth of each tree. Unset, it suits the table's size."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     """The shrinkage of each round. Unset, it suits the table's size."""
+    trend: bool | None = None
+    """Start boosting from smooth curves of predictors and pairs. Unset, `train` tries both on a sample."""
     penalty: NonNegative | None = None
     """A linear model's ridge penalty on scaled features. Unset, validation rows choose it."""
     objective: str | None = None
@@ -294,9 +296,11 @@ class Cluster(Section):
     retries: int = Field(4, ge=0)
     """How many times a job goes on after losing a worker."""
     tracker_port: int | None = Field(None, ge=1, le=65535)
-    """A fixed port for XGBoost's tracker, which runs on a worker."""
+    """The first port for XGBoost's tracker, which runs on a worker. Unset, any."""
     worker_port: int | None = Field(None, ge=1, le=65535)
-    """A fixed port for XGBoost on each worker; workers on one host count up from it. Needs XGBoost 3.3."""
+    """The first port for XGBoost on each worker. Unset, any. Needs XGBoost 3.3."""
+    port_count: int = Field(50, ge=1)
+    """How many ports from each first one may be used. Each must rest a minute between runs of trees."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -385,6 +389,11 @@ class Settings(Section):
     cluster: Cluster = Cluster()
     storage: dict[str, Any] = Field({}, repr=False)
     """fsspec options for URLs, such as `endpoint_url`. Never saved or shown."""
+
+    @property
+    def unread(self) -> list[str]:
+        """A dropped value column is no predictor, but is still needed."""
+        return [name for name in self.data.drop if name != self.loss.value]
 
     @model_validator(mode="before")
     @classmethod

@@ -80,7 +80,7 @@ class _Binning:
 
 def study_bins(prepared: Prepared, settings: Settings, started: float) -> dict[str, Any]:
     target, pool, study = prepared.target, prepared.pool, settings.study
-    runner = Runner(prepared, settings, "bins", started)
+    runner = Runner(prepared, settings, "bins", started, target.columns)
     values = pool.on_sample(partial(_outcomes, target), NOT_TEST, target.columns, _SAMPLE_ROWS)
     cut = float(values.mean()) if study.cut is None else study.cut
     middle = study.middle or (cut - float(values.std()), cut + float(values.std()))

@@ -6,7 +6,7 @@ from tallwide.data.roles import Roles
 from tallwide.data.source import Source
 from tallwide.errors import InputError
 from tallwide.learners import learner
-from tallwide.learners.parameters import check_parameters
+from tallwide.learners.parameters import check_parameters, suits_a_trend
 from tallwide.preprocess.step import check_steps
 from tallwide.settings.schema import Settings
 from tallwide.team import Team
@@ -39,6 +39,8 @@ def check_job(source: Source, settings: Settings, allows_uplift: bool = False) -
 def check_learner(settings: Settings, roles: Roles) -> None:
     model = settings.model
     check_steps(settings.preprocess.steps or [], roles.predictors)
+    if model.trend and (model.kind != "boosted" or not suits_a_trend(model)):
+        raise InputError("model.trend is for the boosted learner, with its own objective and no constraints.")
     if options := learner(model.kind).options:
         options.checked(model.params, f"the {model.kind} learner (model.params)")
         for name in ("rounds", "max_depth", "learning_rate", "objective"):

@@ -44,6 +44,7 @@ class Order:
     """Boosting stops after this long."""
     steps: list[dict[str, Any]] | None = None
     """Unset, the learner's own."""
+    most_rounds: int | None = None
 
     @classmethod
     def of(cls, prepared: Prepared, settings: Settings, rows: Selection) -> "Order":
@@ -143,6 +144,7 @@ def fit(
             order.rows, order.validation, order.predictors.names, order.learner, order.steps, order.seed
         ),
         deadline=started + order.seconds,
+        most_rounds=order.most_rounds,
     )
     varies = (
         order.target.task == "regression" or np.sort(recipe.outcome.constant)[-2] * recipe.outcome.rows > 0.5

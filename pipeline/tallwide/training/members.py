@@ -12,7 +12,6 @@ from tallwide.data.prepare import LARGEST_VALIDATION_SHARE, Prepared
 from tallwide.journal import Journal
 from tallwide.learners import learner
 from tallwide.settings.schema import Settings
-from tallwide.training.enough import fit_on_enough_rows
 from tallwide.training.fitting import Fit, Order, fit, side_by_side
 from tallwide.trust import intervals
 
@@ -34,7 +33,7 @@ class Members:
 
 
 def fit_members(
-    order: Order, prepared: Prepared, settings: Settings, gathered: Any, journal: Journal
+    order: Order, prepared: Prepared, settings: Settings, gathered: Any, enough: int | None, journal: Journal
 ) -> Members:
     """`gathered` holds all the order's rows, if they are few enough to fit side by side in memory."""
     pool = prepared.pool
@@ -45,13 +44,9 @@ def fit_members(
     seconds = (settings.train.max_seconds or math.inf) / (turns + refit)
     planned = [replace(each, seconds=seconds) for each in orders + trials]
 
-    fewer = None
-    chosen = learner(order.learner.kind)
-    tunes = validation and chosen.validates(order.learner) and len(orders) == 1
-    if settings.train.rows == "auto" and tunes and chosen.for_trees and not refit and math.isinf(seconds):
-        rarest = min(prepared.class_rows, default=1) / (sum(prepared.class_rows) or 1)
-        fewer = fit_on_enough_rows(orders[0], pool, rarest, journal)
-    done = [fewer] if fewer else _fit_all(planned, prepared, gathered, journal)
+    if enough:
+        planned = [replace(each, rows=pool.sample(each.rows, enough)) for each in planned]
+    done = _fit_all(planned, prepared, gathered, journal)
     held_out = [(it, each.validation) for it, each in zip(done, planned, strict=True) if each.validation]
     fits = done[: len(orders)]
     if refit:

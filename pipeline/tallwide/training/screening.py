@@ -1,67 +1,32 @@
-"""Dropping predictors that do no better than permuted copies of themselves."""
+"""Finding predictors that do no better than permuted copies of themselves."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from tallwide.augment.permute import Permutation, copy_name
 from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.pool import LocalPool, Pool
-from tallwide.metrics.scores import Scores
+from tallwide.learners.backfitting import pair_evidence, trend_features
+from tallwide.learners.trend import CELLS, Grid
 from tallwide.model.ensemble import Ensemble
-from tallwide.settings.schema import Augment, Model
-from tallwide.team import Team
-from tallwide.training.fitting import Order, all_side_by_side, fit
+from tallwide.training.fitting import Order, fit
+from tallwide.training.pilot import sampled
 
-PILOT = Model(max_depth=6, learning_rate=0.25, params={"max_bin": 64, "subsample": 1.0})
-_PILOT_VALIDATION = 0.25
-_LEAST_ROWS = 500
 _LEAST_EVIDENCE = 100
+_MORE_ROWS, _MORE_CELLS = 300_000, 100_000_000
+_MANY_MORE = 5
+_BINS = 8
+_BY_CHANCE = 0.002
 
 
-def pilot_order(order: Order) -> Order:
-    plain = replace(
-        order,
-        target=order.target.plain,
-        steps=None,
-        rows=NOT_TEST,
-        learner=PILOT,
-        augment=Augment(),
-        block_rows=None,
-    )
-    return plain.validated_on(0, _PILOT_VALIDATION)
-
-
-def pilot_scores(order: Order, pool: Pool) -> Scores | None:
-    if not (order.validation and pool.count(order.validation) and pool.count(order.rows)):
-        return None
-    return fit(order, pool).score(pool, order.validation)
-
-
-def screen(order: Order, team: Team, sample: Any, sample_rows: int, rows: int) -> list[str]:
-    """The predictors to drop. `sample` is a gathered sample of the `rows` that are not test rows."""
-    if sample_rows < _LEAST_ROWS or len(order.predictors.names) < 2:
-        return []
-    pilot = pilot_order(order)
-    jobs: list[Any] = [partial(_chance_level, pilot, sample_rows < rows), partial(pilot_scores, pilot)]
-    candidates, with_all = all_side_by_side(team, sample, jobs)
-    if with_all is None or with_all.loss.high >= with_all.constant_loss:
-        return []
-    # The validation loss has the last word: many weak predictors can each look like chance and still add up.
-    trials = [
-        partial(pilot_scores, pilot.on(list(set(pilot.predictors.names) - set(it)))) for it in candidates
-    ]
-    for dropped, without in zip(candidates, all_side_by_side(team, sample, trials), strict=True):
-        if without and without.loss.value <= with_all.loss.value:
-            return dropped
-    return []
-
-
-def _chance_level(order: Order, is_sample: bool, pool: LocalPool) -> list[list[str]]:
-    """Sets of predictors to try dropping, the boldest first."""
-    batch, kinds = pool.batch, order.predictors.kinds
+def chance_level(order: Order, size: int, rows: int, pool: LocalPool) -> list[list[str]]:
+    """Sets of predictors to try dropping, the boldest first. The pool is a sample of `rows` rows."""
+    order, kinds = sampled(order, size, pool), order.predictors.kinds
+    size = pool.count(order.rows)
+    batch = pool.batch.take(slice(2 * size))
+    is_sample = rows > len(batch)
     if not pool.count(order.rows) or (
         is_sample and _unusual_rows(batch[order.target.name]) < 3 * _LEAST_EVIDENCE
     ):
@@ -81,30 +46,60 @@ def _chance_level(order: Order, is_sample: bool, pool: LocalPool) -> list[list[s
     # Columns with few values offer few splits and so gain little by chance; each is held to its own copy too.
     bold = [name for name in judged if gains[name] <= min(best, 2 * chance[name] + typical / 2)]
     careful = [name for name in bold if gains[name] <= chance[name]]
-    sets = [bold] if len(careful) == len(bold) else [bold, careful]
-    return [names for names in sets if 0 < len(names) < len(chance)]
+    # Where more rows will be looked at, they can win back what this drops.
+    boldest = [name for name in judged if gains[name] <= best] if rows > _MANY_MORE * size else bold
+    return [names for names in (boldest, bold, careful) if 0 < len(names) < len(chance)]
+
+
+def shown_by_more_rows(model: Ensemble, pool: Pool, skipped: float) -> set[str]:
+    """Columns that explain a pilot's residuals on many more rows than it had, and so are too weak for it to see."""
+    from scipy.special import chdtrc
+
+    recipe = model.members[0].recipe
+    grid = pool.on_sample(partial(_grid, model), NOT_TEST, model.predictors, 2_000)
+    size = min(_MORE_ROWS, _MORE_CELLS // len(model.predictors))
+    rows = NOT_TEST.part(skipped, skipped + size / pool.count(NOT_TEST))
+    if (found := pool.summarise(partial(_binned_residuals, model, grid), rows, model.columns)) is None:
+        return set()
+    (counts, sums), squares = found
+    sums -= counts * sums[0].sum() / counts[0].sum()
+    statistic = (sums**2 / counts.clip(1)).sum(axis=1) / (squares / counts[0].sum() or 1)
+    chances = chdtrc(((counts > 0).sum(axis=1) - 1).clip(1), statistic)
+    return {recipe.feature_columns[index] for index in grid.features[chances < _BY_CHANCE]}
+
+
+def _grid(model: Ensemble, batch: Batch) -> Grid:
+    recipe = model.members[0].recipe
+    return Grid.of(recipe.encode(batch.columns, len(batch)), trend_features(recipe))
+
+
+def _binned_residuals(model: Ensemble, grid: Grid, batch: Batch) -> tuple[np.ndarray, float]:
+    features, residuals = _residuals(model, batch)
+    bins = (grid.cells(features) + np.uint8(CELLS // _BINS - 1)) // np.uint8(CELLS // _BINS)
+    sums = [[np.bincount(it, weights, _BINS + 1) for weights in (None, residuals)] for it in bins]
+    return np.swapaxes(sums, 0, 1), float(residuals @ residuals)
+
+
+def _residuals(model: Ensemble, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """The features, and the errors in the outcome or in the commonest class."""
+    (member,) = model.members
+    features, outcomes = member.recipe.encode(batch.columns, len(batch)), model.target.outcomes(batch.columns)
+    predictions, common = member.predictor.predict(features), model.constant.argmax()
+    return features, (outcomes if predictions.shape[1] == 1 else outcomes == common) - predictions[:, common]
 
 
 def _in_hidden_pairs(model: Ensemble, batch: Batch, real: set[str]) -> set[str]:
     """Columns whose product explains the residuals. Trees are slow to find a pair with no effect apart."""
-    (member,) = model.members
-    features, outcomes = member.recipe.encode(batch.columns, len(batch)), model.target.outcomes(batch.columns)
-    predictions = member.predictor.predict(features)
-    common = model.constant.argmax()
-    residuals = (outcomes if predictions.shape[1] == 1 else outcomes == common) - predictions[:, common]
-    names = np.array(member.recipe.feature_columns, object)
+    features, residuals = _residuals(model, batch)
+    names = np.array(model.members[0].recipe.feature_columns, object)
     kept = np.array([name in real for name in names], bool)
     if not kept.any():
         return set()
-    features = features[:, kept]
+    values = features.T[kept]
     # Which side of its median each value is on: blind to outliers, and to the values that stand for nulls.
-    sides = np.sign(features - np.median(features[:2_000], axis=0))
-    sides -= sides.mean(axis=0)
-    weighted = sides * ((residuals - residuals.mean()) / (residuals.std() or 1)).astype(np.float32)[:, None]
-    evidence = np.abs(weighted.T @ sides) / np.sqrt((weighted**2).T @ sides**2 + 1e-30)
-    np.fill_diagonal(evidence, 0)
-    by_chance = np.sqrt(4 * np.log(len(evidence) + 1)) + 1
-    return set(names[kept][evidence.max(axis=1) > by_chance])
+    sides = np.sign(values - np.median(values[:, :2_000], axis=1, keepdims=True))
+    sides -= sides.mean(axis=1, keepdims=True)
+    return set(names[kept][pair_evidence(sides, residuals).max(axis=1) > 0])
 
 
 def _unusual_rows(values: np.ndarray) -> int:

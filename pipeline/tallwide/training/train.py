@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,7 @@ from tallwide.training.fitting import Fit, Order
 from tallwide.training.importance import measure_importance
 from tallwide.training.leaks import find_suspects
 from tallwide.training.members import Members, fit_members
-from tallwide.training.screening import screen
+from tallwide.training.scouting import Advice, scout
 from tallwide.training.thinning import thinned
 from tallwide.training.trusting import with_trust
 
@@ -138,15 +138,14 @@ def _learn(prepared: Prepared, settings: Settings, journal: Journal) -> Learning
     sample: Any = pool.gather(NOT_TEST, order.columns, min(rows, room))
     suspects = team.submit(partial(find_suspects, order.target, order.predictors.names), sample)
 
-    screened: list[str] | None = []
-    # Steps that a job lists are its own word on the columns.
-    if settings.train.predictors == "auto" and not order.steps:
-        screened = json.loads(journal.read("screened") or "null")
-    if screened is None:
-        with progress.stage("Screening predictors"):
-            screened = screen(order, team, sample, min(rows, room), rows)
-        journal.write(json.dumps(screened).encode(), "screened")
-    order = order.on([name for name in order.predictors.names if name not in screened])
+    if saved := journal.read("advice"):
+        advice = Advice(**json.loads(saved))
+    else:
+        with progress.stage("Trying a sample"):
+            advice = scout(order, prepared, settings, sample, min(rows, room))
+        journal.write(json.dumps(asdict(advice)).encode(), "advice")
+    order = order.on([name for name in order.predictors.names if name not in advice.dropped])
+    order = order.tuned(trend=True) if advice.trend else order
     suspects = team.result(suspects)
 
     needed = NOT_TEST.with_unlabelled() if settings.preprocess.unlabelled else NOT_TEST
@@ -154,7 +153,9 @@ def _learn(prepared: Prepared, settings: Settings, journal: Journal) -> Learning
         sample = None
     elif settings.preprocess.unlabelled:
         sample = pool.gather(needed, order.columns)
-    return Learning(fit_members(order, prepared, settings, sample, journal), screened, suspects)
+    return Learning(
+        fit_members(order, prepared, settings, sample, advice.rows, journal), advice.dropped, suspects
+    )
 
 
 def _typical_details(fits: list[Fit]) -> dict[str, Any]:
@@ -181,7 +182,9 @@ def _notes(result: dict[str, Any], prepared: Prepared, settings: Settings) -> li
     elif result["rows_used"] < counts["train"] and settings.model.kind not in ("boosted", "forest"):
         notes.append(f"{used}, as many as the {settings.model.kind} learner takes.")
     elif result["rows_used"] < counts["train"]:
-        notes.append(f"{used}: more did not lower the validation loss. train.rows = 'all' uses every one.")
+        notes.append(
+            f"{used}: the learning curve says that more would not help. train.rows = 'all' uses every one."
+        )
     if not counts["test"] and (settings.split.test or settings.split.column):
         notes.append("No row fell on the test side, so there are no metrics.")
     if result["resumed_steps"]:

@@ -26,6 +26,7 @@ _FOLDS = 4
 _RIDGE = 0.01
 _LEAST_GAP = 0.1
 _TRAINING_PAIRS = 2_000
+_BINS = 5
 
 
 class Tests(Learned):
@@ -168,25 +169,43 @@ def _plotted(tests: Tests, scores: np.ndarray) -> np.ndarray:
 
 
 def _classifier(scores: np.ndarray, seed: int) -> SmallTrees:
-    """Few rows are permuted several times, so that the classifier learns where none lies."""
+    """No one column tells real rows from permuted ones, so a tree's first splits are blind.
+
+    Drawing with replacement lets it make them, and columns that depend on another are offered more often.
+    Few rows are drawn several times, so that the classifier learns where none lies.
+    """
     real, draw = for_trees(scores), np.random.default_rng(seed)
-    copies = np.tile(real, (min(8, max(1, _TRAINING_PAIRS // len(real))), 1))
-    features = np.vstack([real, draw.permuted(copies, axis=0)])
+    shape = (len(real) * min(8, max(1, _TRAINING_PAIRS // len(real))), len(scores))
+    features = np.vstack([real, np.take_along_axis(real, draw.integers(len(real), size=shape), axis=0)])
     return SmallTrees.fit(
         features,
         np.arange(len(features)) < len(real),
         40,
+        _dependence(real),
         objective="binary:logistic",
-        scale_pos_weight=len(copies) / len(real),
+        scale_pos_weight=shape[0] / len(real),
         base_score=0.5,
-        max_depth=6,
+        max_depth=5,
         learning_rate=0.3,
-        colsample_bynode=0.7 if len(scores) > 3 else 1,
+        colsample_bytree=min(1, max(0.4, 3 / len(scores))),
         min_child_weight=3,
-        reg_lambda=10,
-        gamma=2,
+        reg_lambda=30,
         seed=seed % 2**31,
     )
+
+
+def _dependence(rows: np.ndarray) -> np.ndarray:
+    """For each column, a weight that grows with its largest chi-square against another."""
+    edges = np.quantile(rows, np.arange(1, _BINS) / _BINS, axis=0)
+    bins = np.eye(_BINS, dtype=np.float32)[(rows[:, :, None] > edges.T).sum(axis=2)].reshape(len(rows), -1)
+    expected, count = np.outer(*[bins.sum(axis=0)] * 2) / len(rows), rows.shape[1]
+    squares = (
+        ((bins.T @ bins - expected) ** 2 / (expected + 1))
+        .reshape(count, _BINS, count, _BINS)
+        .sum(axis=(1, 3))
+    )
+    np.fill_diagonal(squares, 0)
+    return 1 + 30 * (squares.max(axis=1) / (_BINS - 1) ** 2 - 2.5).clip(0, 1)
 
 
 def _gaps(values: np.ndarray) -> list[tuple[float, float]]:

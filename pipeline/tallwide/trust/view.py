@@ -65,10 +65,19 @@ class SmallTrees(Learned):
     saved: Array
 
     @classmethod
-    def fit(cls, features: np.ndarray, labels: np.ndarray, rounds: int, **parameters: Any) -> "SmallTrees":
+    def fit(
+        cls,
+        features: np.ndarray,
+        labels: np.ndarray,
+        rounds: int,
+        feature_weights: np.ndarray | None = None,
+        **parameters: Any,
+    ) -> "SmallTrees":
         import xgboost
 
-        matrix = xgboost.QuantileDMatrix(features, labels, max_bin=32, nthread=1)
+        matrix = xgboost.QuantileDMatrix(
+            features, labels, max_bin=32, nthread=1, feature_weights=feature_weights
+        )
         booster = xgboost.train(parameters | {"max_bin": 32, "nthread": 1}, matrix, rounds)
         return cls(saved=np.frombuffer(booster.save_raw(), np.uint8))
 

@@ -13,7 +13,7 @@ from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import scores_of
 from tallwide.settings.schema import Augment, Model
 from tallwide.training.fitting import Order
-from tallwide.training.screening import PILOT
+from tallwide.training.pilot import PILOT
 from tallwide.uplift.arms import Arms
 from tallwide.uplift.crossfit import Crossed, cross_fit
 

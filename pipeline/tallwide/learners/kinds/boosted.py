@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,19 +10,30 @@ import numpy as np
 
 from tallwide.data.pool import ClusterPool
 from tallwide.errors import InputError
+from tallwide.learners.backfitting import fit_trend
 from tallwide.learners.collective import together
 from tallwide.learners.growing import Grown, Growth, grow, shortened, total_gains
 from tallwide.learners.lesson import Fitted, Learner, Lesson
 from tallwide.learners.links import Link
-from tallwide.learners.parameters import by_feature, default_parameters, try_parameters, user_parameters
+from tallwide.learners.parameters import (
+    by_feature,
+    default_parameters,
+    small_trees,
+    try_parameters,
+    user_parameters,
+)
 from tallwide.learners.rotation import Rotation
 from tallwide.learners.stopping import Stopping
-from tallwide.learners.trees import Trees
+from tallwide.learners.trees import Start, Trees
+from tallwide.learners.trend import Trend
 
 MAX_ROUNDS = 5_000
 _ROUNDS_WITHOUT_VALIDATION = 100
 _ROUNDS_PER_VISIT = 25
 _ROUNDS_PER_STEP = 50
+_AFTER_A_TREND = 4
+_ONE_WORKER_ROWS, _ONE_WORKER_CELLS = 300_000, 8_000_000
+_TREND_ROWS, _TREND_CELLS = 200_000, 8_000_000
 _DEFAULT_OBJECTIVES = {
     "identity": "reg:squarederror",
     "logistic": "binary:logistic",
@@ -31,17 +43,24 @@ _IN_TARGET_UNITS = {"gamma", "reg_alpha", "max_delta_step", "eval_metric"}
 
 
 def fit(lesson: Lesson) -> Fitted:
+    lesson = _placed(lesson)
     pool, recipe = lesson.pool, lesson.feed.recipe
-    parameters, link, start, our_gradients = _objective(lesson)
+    parameters, link, constant, our_gradients = _objective(lesson)
+    trend, gains = _trend(lesson, link) if lesson.settings.trend else (None, 0)
+    start = Start(constant, trend)
     fixed = lesson.settings.rounds or (None if lesson.validation else _ROUNDS_WITHOUT_VALIDATION)
     count = min(math.ceil(recipe.outcome.rows / lesson.block_rows), fixed or MAX_ROUNDS)
     blocks = [lesson.rows.part(index / count, (index + 1) / count) for index in range(count)]
-    steps = _steps(count, fixed, in_cluster=isinstance(pool, ClusterPool))
-    stopping = None
+    steps = _steps(count, fixed or lesson.most_rounds or MAX_ROUNDS, in_cluster=isinstance(pool, ClusterPool))
+    stopping, small = None, small_trees(parameters, lesson.settings, recipe.outcome.rows)
     if not fixed:
         rate = parameters["learning_rate"]
         every_block_seen = sum(steps[: count - 1]) + 1 if lesson.use_every_row else 0
-        stopping = Stopping(max(1, min(10, round(0.4 / rate))), round(3 / rate), 1e-4, every_block_seen)
+        # The more a round costs, the more it must gain.
+        tolerance = float(np.interp(np.log(recipe.outcome.rows), np.log([3e4, 3e5]), [1e-4, 2e-4]))
+        tolerance *= _AFTER_A_TREND * math.sqrt(len(constant)) if trend else 1
+        stride = max(1, min(10, round(0.6 / rate)))
+        stopping = Stopping(stride, round(3 / rate), tolerance, every_block_seen, bool(small))
 
     rotation = Rotation(lesson, link, start, blocks)
     grown: list[Grown] = []
@@ -58,6 +77,7 @@ def fit(lesson: Lesson) -> Fitted:
                 stopping,
                 True,
                 seconds,
+                small,
             )
             latest = together(pool, partial(grow, growth), *held, pool.threads)
             del held
@@ -71,9 +91,9 @@ def fit(lesson: Lesson) -> Fitted:
 
     kept = (stopping and stopping.best_round) or sum(each.rounds for each in grown)
     segments = _first_rounds(grown, kept)
-    gains = total_gains(grown, len(recipe.feature_columns))
+    gains = gains + total_gains(grown, len(recipe.feature_columns))
     ends_with_link = our_gradients or link.kind != "identity"
-    trees = Trees(segments, start.tolist(), link if ends_with_link else None)
+    trees = Trees(segments, start, link if ends_with_link else None)
     used = (
         recipe.outcome.rows
         if len(segments) >= count
@@ -83,10 +103,30 @@ def fit(lesson: Lesson) -> Fitted:
     return Fitted(
         trees,
         used,
-        {"rounds": kept, **chosen, "blocks": count} | ({"timed_out": True} if timed_out else {}),
+        {"rounds": kept, **chosen, "blocks": count, "trend": bool(trend)}
+        | ({"timed_out": True} if timed_out else {}),
         gains,
         {"rounds": kept},
     )
+
+
+def _placed(lesson: Lesson) -> Lesson:
+    """Few rows move to one worker, since passing histograms around would cost more than it saves."""
+    pool, feed, rows = lesson.pool, lesson.feed, lesson.feed.recipe.outcome.rows
+    if not isinstance(pool, ClusterPool) or len(pool.shards) == 1:
+        return lesson
+    if rows > min(_ONE_WORKER_ROWS, _ONE_WORKER_CELLS / len(feed.columns), lesson.block_rows):
+        return lesson
+    return replace(
+        lesson, pool=pool.on_one_worker([lesson.rows, *filter(None, [lesson.validation])], feed.columns)
+    )
+
+
+def _trend(lesson: Lesson, link: Link) -> tuple[Trend | None, Any]:
+    feed = lesson.feed
+    size = min(_TREND_ROWS, _TREND_CELLS // len(feed.recipe.feature_columns)) // (1 + feed.noise.copies)
+    rows = lesson.pool.sample(lesson.rows, max(size, 2_000))
+    return lesson.pool.on_rows(partial(fit_trend, feed, link, rows), [rows], feed.columns)
 
 
 def _objective(lesson: Lesson) -> tuple[dict[str, Any], Link, np.ndarray, bool]:
@@ -121,9 +161,8 @@ def _objective(lesson: Lesson) -> tuple[dict[str, Any], Link, np.ndarray, bool]:
     return by_feature(parameters, recipe.feature_columns), link, start.astype(np.float32), our_gradients
 
 
-def _steps(blocks: int, fixed: int | None, in_cluster: bool) -> list[int]:
+def _steps(blocks: int, total: int, in_cluster: bool) -> list[int]:
     """The rounds of each step. Steps take the blocks in turn, and reach every one."""
-    total = fixed or MAX_ROUNDS
     if blocks == 1:
         count = math.ceil(total / _ROUNDS_PER_STEP) if in_cluster else 1
     else:

@@ -13,7 +13,7 @@ from tallwide.learners.lesson import Fitted, Learner, Lesson
 from tallwide.learners.links import Link
 from tallwide.learners.matrix import hold_block
 from tallwide.learners.parameters import by_feature, user_parameters
-from tallwide.learners.trees import Trees
+from tallwide.learners.trees import Start, Trees
 
 _TREES = 100
 _MOST_LEAVES = 1_500
@@ -46,7 +46,7 @@ def fit(lesson: Lesson) -> Fitted:
 
 def hold(lesson: Lesson, rows: Selection) -> list[Any]:
     pool, link = lesson.pool, Link.averaging(lesson.feed.recipe.outcome)
-    start = link.start(lesson.feed.recipe.outcome).astype(np.float32)
+    start = Start(link.start(lesson.feed.recipe.outcome))
     feed = [pool.share(lesson.feed)] * len(pool.shards)
     block = pool.each(partial(hold_block, rows, True, link, start), feed, pool.shards, pool.threads)
     pool.wait(block)
@@ -77,7 +77,7 @@ def grow_averaged(
 
 def as_trees(lesson: Lesson, grown: list[Grown]) -> Trees:
     link = Link.averaging(lesson.feed.recipe.outcome)
-    return Trees([each.segment for each in grown], link.start(lesson.feed.recipe.outcome).tolist(), link)
+    return Trees([each.segment for each in grown], Start(link.start(lesson.feed.recipe.outcome)), link)
 
 
 LEARNER = Learner(fit, complexity=70, validates=lambda settings: False)

@@ -106,7 +106,7 @@ def _visit(
     link, classes, size = Link.of(outcome), len(feed.target.classes), min(128, len(examples.keys))
     estimator = state.estimator or Incremental(
         (MLPClassifier if classes else MLPRegressor)(
-            settings.hidden,
+            hidden_layer_sizes=settings.hidden,
             alpha=settings.decay * size / outcome.rows,
             learning_rate_init=0.003,
             random_state=np.random.RandomState(seed % 2**31),
