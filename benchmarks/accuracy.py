@@ -1,15 +1,16 @@
 """Test loss at default settings on public tables, against the better of XGBoost and LightGBM."""
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from measure import loss_of, record, tallwide
+import tallwide
+from measure import record
 from peers.in_memory import test_loss
 
+_TINY_SPLITS = 5
 # The target, whether it holds classes, the columns to leave out, and the authors' split column.
 PUBLIC_TABLES = {
     "solubility": ("solubility", False, [], "split"),
@@ -41,6 +42,18 @@ def public_table(folder: Path, name: str, seed: int) -> pd.DataFrame:
     return frame
 
 
+def one_split(frame: pd.DataFrame, target: str, classify: bool) -> dict[str, float]:
+    result = tallwide.train(frame, target, split_column="split")
+    peers = {library: test_loss(library, frame, target, classify) for library in ("xgboost", "lightgbm")}
+    inside = result.domain["inside"]["rows"] / result.rows["test"]
+    return {
+        "tallwide": next(iter(result.metrics.values())),
+        **peers,
+        "in_domain": inside,
+        "coverage": result.coverage or np.nan,
+    }
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds NAME.parquet for each public table")
@@ -48,21 +61,20 @@ if __name__ == "__main__":
     given = parser.parse_args()
     rows = []
     for name, (target, classify, _, _) in PUBLIC_TABLES.items():
-        frame = public_table(given.folder, name, given.seed)
-        peers = {library: test_loss(library, frame, target, classify) for library in ("xgboost", "lightgbm")}
-        with tempfile.NamedTemporaryFile(suffix=".parquet") as file:
-            frame.to_parquet(file.name)
-            run = tallwide("train", file.name, "--target", target, "--split-column", "split")
-        ratio = loss_of(run) / min(peers.values())
+        first = public_table(given.folder, name, given.seed)
+        # One split of a tiny table is mostly luck.
+        seeds = range(given.seed, given.seed + (_TINY_SPLITS if len(first) < 200 else 1))
+        runs = pd.DataFrame(
+            [one_split(public_table(given.folder, name, seed), target, classify) for seed in seeds]
+        ).mean()
         rows.append(
             {
                 "table": name,
-                "rows": len(frame),
-                "tallwide": loss_of(run),
-                **peers,
-                "ratio": ratio,
-                "seconds": run.seconds,
+                "rows": len(first),
+                **runs,
+                "ratio": runs.tallwide / min(runs.xgboost, runs.lightgbm),
             }
         )
+        print(rows[-1], flush=True)
     record("accuracy", rows)
     print(f"Geometric mean of the ratios: {np.exp(np.mean([np.log(row['ratio']) for row in rows])):.4f}")

@@ -65,5 +65,6 @@ if __name__ == "__main__":
     record("forecasts", rows)
     miss, width = (np.median([row[name] for row in rows]) for name in ("miss", "range_width"))
     print(
-        f"Median miss {miss:.2%}, median width {width:.2%}, {sum(row['in_range'] for row in rows)} of {len(rows)} in range"
+        f"Median miss {miss:.2%}, median width {width:.2%}, "
+        f"{sum(row['in_range'] for row in rows)} of {len(rows)} in range"
     )

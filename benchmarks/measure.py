@@ -1,6 +1,7 @@
 """Running one command, and watching its time and memory."""
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -23,10 +24,15 @@ class Run:
     """Of the largest single process."""
     processes: int
     result: dict[str, Any]
+    client_mb: float = math.nan
+    scheduler_mb: float = math.nan
 
 
-def measure(*arguments: object) -> Run:
-    """Runs Python with these arguments. The command must print one JSON object last."""
+def measure(*arguments: object, limit: float = math.inf) -> Run:
+    """Runs Python with these arguments. The command must print one JSON object last.
+
+    One that outlasts `limit` seconds is stopped, and has an empty result.
+    """
     peaks: dict[int, int] = {}
     started = time.perf_counter()
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
@@ -35,8 +41,14 @@ def measure(*arguments: object) -> Run:
             with suppress(psutil.Error):
                 for each in [process, *process.children(recursive=True)]:
                     peaks[each.pid] = max(peaks.get(each.pid, 0), _peak_bytes(each))
+            if time.perf_counter() - started > limit:
+                for each in [*process.children(recursive=True), process]:
+                    with suppress(psutil.Error):
+                        each.kill()
+                process.wait()
+                return Run(limit, max(peaks.values()) / 1e6, len(peaks), {})
             with suppress(psutil.TimeoutExpired):
-                code = process.wait(0.25)
+                code = process.wait(0.2)
                 break
         seconds = time.perf_counter() - started
         output.seek(0)
@@ -45,7 +57,11 @@ def measure(*arguments: object) -> Run:
             sys.stderr.write(log.read())
             raise subprocess.CalledProcessError(code, process.args)
         printed = "\n" + output.read()
-    return Run(seconds, max(peaks.values()) / 1e6, len(peaks), json.loads(printed[printed.rindex("\n{") :]))
+    # The client starts the scheduler before any other process.
+    first = [peak / 1e6 for peak in peaks.values()][:2]
+    return Run(
+        seconds, max(peaks.values()) / 1e6, len(peaks), json.loads(printed[printed.rindex("\n{") :]), *first
+    )
 
 
 def _peak_bytes(process: psutil.Process) -> int:
@@ -55,11 +71,11 @@ def _peak_bytes(process: psutil.Process) -> int:
     return process.memory_info().rss
 
 
-def tallwide(*arguments: object, **settings: object) -> Run:
+def tallwide(*arguments: object, out: str | None = None, **settings: object) -> Run:
     """A keyword such as `model_rounds=200` becomes `--set model.rounds=200`."""
     sets = [f"--set={name.replace('_', '.', 1)}={value}" for name, value in settings.items()]
     with tempfile.TemporaryDirectory() as folder:
-        return measure("-m", "tallwide", *arguments, *sets, "--json", "--out", Path(folder) / "out")
+        return measure("-m", "tallwide", *arguments, *sets, "--json", "--out", out or Path(folder) / "out")
 
 
 def loss_of(run: Run) -> float:

@@ -1,6 +1,7 @@
 """Equal trees, whole commands: 200 trees of depth 8 at rate 0.1, on all rows and predictors."""
 
 import argparse
+import tempfile
 from pathlib import Path
 
 from measure import DEFAULT_FOLDER, HERE, Run, loss_of, measure, record, tallwide
@@ -20,25 +21,34 @@ if __name__ == "__main__":
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where generated tables are kept")
     parser.add_argument("--rows", type=int, default=2_000_000)
     given = parser.parse_args()
-    rows = []
-    for kind in ("mixed", "dense"):
-        data = write_table(kind, given.rows, given.folder / f"{kind}-{given.rows}")
-        peer = HERE / "peers" / "on_dask.py"
+    data, peers, rows = (
+        write_table("mixed", given.rows, given.folder / f"mixed-{given.rows}"),
+        HERE / "peers",
+        [],
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        ours, theirs, trees = f"{scratch}/ours", f"{scratch}/theirs.ubj", ("--rounds", 200, "--depth", 8)
         runs = {
-            "tallwide": train_200_trees(data, "--workers", 2),
-            "xgboost.dask": measure(peer, "xgboost", data),
-            "lightgbm.dask": measure(peer, "lightgbm", data),
+            ("train", "tallwide"): train_200_trees(data, "--workers", 2, out=ours),
+            ("train", "xgboost.dask"): measure(
+                peers / "on_dask.py", "xgboost", data, *trees, "--save", theirs
+            ),
+            ("train", "lightgbm.dask"): measure(peers / "on_dask.py", "lightgbm", data, *trees),
+            ("predict", "tallwide"): tallwide("predict", ours, data),
+            ("predict", "xgboost.dask"): measure(
+                peers / "predict_on_dask.py", theirs, data, f"{scratch}/out"
+            ),
         }
-        for name, run in runs.items():
-            ratio = run.seconds / runs["tallwide"].seconds
-            rows.append(
-                {
-                    "table": kind,
-                    "tool": name,
-                    "seconds": run.seconds,
-                    "ratio": ratio,
-                    "rmse": loss_of(run),
-                    "peak_mb": run.peak_mb,
-                }
-            )
+    for (job, tool), run in runs.items():
+        ratio, loss = run.seconds / runs[job, "tallwide"].seconds, loss_of(run) if job == "train" else None
+        rows.append(
+            {
+                "job": job,
+                "tool": tool,
+                "seconds": run.seconds,
+                "ratio": ratio,
+                "rmse": loss,
+                "peak_mb": run.peak_mb,
+            }
+        )
     record("speed", rows)

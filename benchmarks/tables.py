@@ -53,7 +53,7 @@ def _dense(law: np.random.Generator, draw: np.random.Generator, rows: int) -> tu
 
 
 def _rules(law: np.random.Generator, draw: np.random.Generator, rows: int) -> tuple[Columns, np.ndarray]:
-    """30 correlated floats that act through 60 conjunctions of three or four thresholds: nothing is smooth."""
+    """30 correlated floats that act through 60 rules of three or four thresholds: nothing is smooth."""
     x = draw.standard_normal((30, rows), dtype=np.float32)
     x += 0.6 * np.roll(x, 1, axis=0)
     signal = np.zeros(rows)
@@ -81,7 +81,7 @@ def _rare(signal: np.ndarray, draw: np.random.Generator) -> np.ndarray:
 
 
 def _classes(signal: np.ndarray, draw: np.random.Generator) -> np.ndarray:
-    return np.digitize(_numeric(signal, draw), [-1, 0.5, 2, 3.5]).astype(np.int8)
+    return np.digitize(_numeric(signal, draw), [0, 2.5]).astype(np.int8)
 
 
 KINDS: dict[str, tuple[Callable[..., tuple[Columns, np.ndarray]], Callable[..., np.ndarray], int]] = {

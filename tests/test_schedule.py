@@ -16,7 +16,10 @@ from tallwide import InputError
 def job_in(folder, cron="30 2 * * 1-5", more=""):
     folder = folder / "a 100% o'dd $HOME place"
     folder.mkdir(exist_ok=True)
-    text = f'[data]\npath = "t.parquet"\ntarget = "y"\n[store]\npath = "store"\n[schedule]\ncron = "{cron}"\n{more}'
+    text = (
+        '[data]\npath = "t.parquet"\ntarget = "y"\n[store]\npath = "store"\n[schedule]\ncron = '
+        f'"{cron}"\n{more}'
+    )
     (folder / "job.toml").write_text(text)
     return folder / "job.toml"
 

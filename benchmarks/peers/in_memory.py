@@ -12,6 +12,8 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 _PATIENCE = 30
 _MOST_ROUNDS = 5000
+ROUNDS: list[int] = []
+"""Where LightGBM stopped, for its Dask form, which cannot stop early."""
 
 
 def test_loss(library: str, frame: pd.DataFrame, target: str, classify: bool, **parameters: object) -> float:
@@ -66,6 +68,7 @@ def _lightgbm(parts: list, test: pd.DataFrame, classes: int, parameters: dict) -
         valid_sets=[train.create_valid(*parts[1])],
         callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
     )
+    ROUNDS.append(model.best_iteration)
     return model.predict(test)
 
 
@@ -77,4 +80,4 @@ if __name__ == "__main__":
     parser.add_argument("--classify", action="store_true")
     given = parser.parse_args()
     loss = test_loss(given.library, pd.read_parquet(given.data), given.target, given.classify)
-    print(json.dumps({"metrics": {"loss": loss}}))
+    print(json.dumps({"metrics": {"loss": loss}, "rounds": ROUNDS}))

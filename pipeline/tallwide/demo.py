@@ -32,7 +32,7 @@ def write_flights(folder: Path) -> None:
 
 
 def demo(**settings: Any) -> Result:
-    """Writes the study's report to `out`, and the model to `out/model`."""
+    """Writes the study's report to `out`, the model to `out/model` and the table to `out/flights`."""
     given = {name: value for name, value in settings.items() if value is not None}
     defaults: dict[str, Any] = {
         "out": "tallwide-demo",
@@ -53,6 +53,8 @@ def demo(**settings: Any) -> Result:
             progress.say(f"\n{trained}\n")
             trained.model.save(str(folder / "model"), storage=job.settings.storage)
             trained.save(folder / "model")
+            for path in data.rglob("*.parquet"):
+                folder.write(f"flights/{path.parent.name}/part.parquet", path.read_bytes())
             studied = study.size(data, "arr_delay", **settings | {"out": None})
             result = Result(
                 "study size", studied.to_dict() | {"out": str(job.out), "train": trained.to_dict()}

@@ -24,7 +24,7 @@ def code_fingerprint() -> str:
 
 
 class Journal:
-    """One folder in the user's cache for each job. It is only ever a saving, so failing to write is no error."""
+    """One folder in the user's cache for each job. It only saves time, so failing to write is no error."""
 
     def __init__(self, *identity: object) -> None:
         root = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tallwide"

@@ -4,6 +4,7 @@ import asyncio
 import pickle
 import queue
 import time
+import warnings
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -49,7 +50,10 @@ class Team:
 
     def share(self, value: Any) -> Future:
         """Send a value once, instead of with every task that needs it."""
-        return self.submit(partial(pickle.loads, pickle.dumps(value)))
+        with warnings.catch_warnings():
+            # A task, unlike scattered data, is simply run again if its worker is lost.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.submit(partial(pickle.loads, pickle.dumps(value)))
 
     def spread(self, sizes: Sequence[int]) -> list[str]:
         """A worker for each size, so that every thread gets an even share."""

@@ -33,6 +33,9 @@ class Job:
 
     @classmethod
     def of(cls, data: Any, config: Config, overrides: Mapping[str, Any]) -> "Job":
+        if isinstance(data, Mapping):
+            # The `data` section of the settings.
+            data, overrides = None, {"data": data, **overrides}
         is_path = isinstance(data, str | os.PathLike)
         settings = job_settings(config, **({"data.path": data} if is_path else {}), **overrides)
         if data is None and settings.data.path is None:
@@ -101,6 +104,7 @@ class Job:
                 # The failed attempt's futures hold the workers' memory and disk until they are collected.
                 gc.collect()
         raise TallwideError(
-            f"{loss} Gave up after {settings.retries} retries (cluster.retries). If workers run out of memory, "
+            f"{loss} Gave up after {settings.retries} retries (cluster.retries). "
+            "If workers run out of memory, "
             "raise cluster.memory_limit (--memory-limit) or lower train.block_rows."
         )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tallwide.api.job import Config, Job
-from tallwide.data.frames import is_dask
+from tallwide.data.frames import float_columns, is_dask
 from tallwide.data.source import Source
 from tallwide.errors import InputError
 from tallwide.model import scoring
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tallwide.team import Team
 
 _MOST_COLLECTED_ROWS = 2_000_000
+_FEW_ROWS = 500
 
 
 def load(path: str | os.PathLike[str], *, storage: Mapping[str, Any] | None = None) -> "Model":
@@ -137,18 +138,29 @@ def _filtered(settings: Settings) -> list[str]:
 
 
 def _predict_here(model: Ensemble, job: Job, keep: list[str]) -> Any:
-    expected = scoring.expected_kinds(model)
+    expected, given = scoring.expected_kinds(model), job.frame
+    ready: dict[str, Any] = {}
+    is_pandas = hasattr(given, "iloc")
+    if is_pandas and 0 < len(given) <= _FEW_ROWS and not job.settings.data.filter and given.columns.is_unique:
+        # For a few rows, most of the time would go on passing each column through Arrow.
+        ready, rest = float_columns(
+            given, {it for it in model.kinds if model.kinds[it] == "number"} - set(keep)
+        )
+        job, expected = (
+            Job(job.settings, rest),
+            {it: kind for it, kind in expected.items() if it not in ready},
+        )
     source = job.open(expected=expected, columns=[*expected, *keep, *_filtered(job.settings)])
     scoring.check_columns(expected, keep, source)
-    if job.frame is None and source.rows > _MOST_COLLECTED_ROWS:
+    if given is None and source.rows > _MOST_COLLECTED_ROWS:
         raise InputError(f"{source.name} has {source.rows:,} rows, too many to return at once. Pass out=.")
     kept = scoring.kept_names(model, source.schema, keep)
-    columns = list(dict.fromkeys([*expected, *kept]))
+    columns = list(dict.fromkeys([*expected, *kept])) or list(source.schema.types)
     tables = list(source.tables(columns)) or [source.partitions(columns)[0].empty()]
-    table = pa.concat_tables(scoring.predict_table(model, each, kept)[0] for each in tables)
-    if isinstance(job.frame, pa.Table):
+    table = pa.concat_tables(scoring.predict_table(model, each, kept, ready)[0] for each in tables)
+    if isinstance(given, pa.Table):
         return table
-    frame = table.to_pandas()
-    if hasattr(job.frame, "iloc") and not source.filters:
-        frame.index = job.frame.index
+    frame = table.to_pandas(use_threads=False)
+    if is_pandas and not source.filters:
+        frame.index = given.index
     return frame

@@ -17,7 +17,7 @@ _RUNS_SHOWN = 3
 def schedule(
     config: str | os.PathLike[str], *, install: bool = False, remove: bool = False, **settings: Any
 ) -> Result:
-    """The cron line, systemd units or Kubernetes CronJob that retrain a job; optionally install or remove them."""
+    """The cron line, systemd units or Kubernetes CronJob that retrain a job; can install or remove them."""
     path = Path(config).resolve()
     # An entry can be removed after its job file has gone.
     job = job_settings(None if remove and not path.exists() else path, **settings)
@@ -37,7 +37,8 @@ def schedule(
         raise InputError(f"{path} must set data.path, data.target and store.path to be retrained.")
     if kind == "kubernetes" and not (is_url(job.data.path) and is_url(job.store.path)):
         notes = [
-            "The pod sees none of this machine's folders: use URLs for data.path and store.path, or add volumes."
+            "The pod sees none of this machine's folders: use URLs for data.path and store.path, "
+            "or add volumes."
         ]
     else:
         notes = []

@@ -43,7 +43,7 @@ class Noise:
         return batch.with_columns(noisy)
 
     def versions(self, batch: Batch) -> Iterator[Batch]:
-        """The batch with noise, then each extra copy. Copies keep the low bits of the key, and so its fold."""
+        """The batch with noise, then each extra copy. Copies keep the key's low bits, and so its fold."""
         yield self.applied(batch)
         for copy in range(1, self.copies + 1):
             keys = mix(batch.keys, "copy", copy) << np.uint64(8) | batch.keys & np.uint64(255)

@@ -13,7 +13,7 @@ _FITTING = (*_ROLES, "model", "seed", *_CLUSTER, "out")
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tallwide",
-        description="Model tables too large for memory, and learn whether more rows or predictors would help.",
+        description="Model tables too large for memory, and learn whether more data would help.",
     )
     parser.add_argument("--version", action="store_true", help="show the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")

@@ -27,7 +27,8 @@ def muster(client: Client, settings: Cluster, wanted: int, least: int, ours: boo
             break
         if waited > settings.wait_seconds:
             raise TallwideError(
-                f"Only {len(present)} of {wanted} workers came within cluster.wait_seconds = {settings.wait_seconds:g}."
+                f"Only {len(present)} of {wanted} workers came within cluster.wait_seconds = "
+                f"{settings.wait_seconds:g}."
             )
         time.sleep(0.02 if ours else 0.2)
     unknown = Team(client, [Member(address, 1, None, 0, "") for address in present], settings)
@@ -89,7 +90,8 @@ def _check_software(found: Mapping[str, Mapping[str, str]]) -> None:
             )
             who = process if process.startswith("The") else f"Worker {process}"
             raise InputError(
-                f"{who} does not run the same software: {details}. Install the same everywhere, and restart it."
+                f"{who} does not run the same software: {details}. Install the same everywhere, "
+                "and restart it."
             )
 
 

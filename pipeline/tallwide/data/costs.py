@@ -12,7 +12,7 @@ from tallwide.settings.schema import Loss
 
 
 class Costs(BaseModel, frozen=True):
-    """Each matrix has a row for each true class, a last for classes never seen, and a column for each choice."""
+    """Each matrix has a row for each true class, a last for unseen ones, and a column for each choice."""
 
     fixed: list[list[float]]
     per_value: list[list[float]]

@@ -1,6 +1,6 @@
 """pandas and Dask data frames and Arrow tables as a source."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
@@ -66,6 +66,17 @@ def to_arrow(frame: Any, columns: Sequence[str] | None = None, dropped: Sequence
             raise InputError(f"Column {name!r} mixes types ({error}). Convert it, or drop it.") from None
         names.append(name)
     return pa.table(arrays, names) if names else pa.table({"": pa.nulls(len(frame))})
+
+
+def float_columns(frame: Any, names: Container[str]) -> tuple[dict[str, np.ndarray], Any]:
+    """The plain float columns among `names`, which need no converting, and a frame of the rest."""
+    ready, rest = {}, []
+    for position, (name, values) in enumerate(frame.items()):
+        if name in names and isinstance(array := values.values, np.ndarray) and array.dtype.char in "fd":
+            ready[name] = array
+        else:
+            rest.append(position)
+    return ready, frame.take(rest, axis=1)
 
 
 def open_frame(

@@ -1,5 +1,6 @@
 """Fitting a trend on a sample: one Newton step on one curve at a time (Hastie and Tibshirani, 1990)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,7 +58,7 @@ def fit_trend(feed: Feed, link: Link, rows: Selection, batch: Batch) -> tuple[Tr
 
 
 def pair_evidence(values: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """For each two rows of centred values, how far their product goes with the residuals, less what chance gives."""
+    """For each two rows of centred values, how far beyond chance their product follows the residuals."""
     weighted = values * ((residuals - residuals.mean()) / (residuals.std() or 1)).astype(np.float32)
     evidence = np.abs(weighted @ values.T) / np.sqrt(weighted**2 @ (values**2).T + 1e-30)
     np.fill_diagonal(evidence, 0)
@@ -76,7 +77,7 @@ class _Backfit:
     gains: dict[tuple[int, ...], float] = field(default_factory=dict)
     bases: dict[int, list[np.ndarray]] = field(default_factory=dict)
 
-    def sweep(self, terms: list[tuple[int, ...]]) -> None:
+    def sweep(self, terms: Sequence[tuple[int, ...]]) -> None:
         for term in terms:
             curves = self.terms.get(term)
             if is_new := curves is None:

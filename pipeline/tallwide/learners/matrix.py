@@ -50,9 +50,7 @@ def hold_block(
     segments: list[bytes] | None = None,
 ) -> Block:
     """`earlier` holds these rows' margins at the last visit, and `segments` the trees grown since."""
-    boosters = [load_booster(segment) for segment in segments or []]
-    for booster in boosters:
-        booster.set_param({"nthread": threads})
+    boosters = [load_booster(segment, threads) for segment in segments or []]
     # XGBoost reads its input several times, so the features wait on disk rather than be encoded again.
     encoded = Stash()
     parts = []

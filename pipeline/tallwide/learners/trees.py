@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 _FEW_ROWS = 16
 
 
-def load_booster(segment: bytes) -> "xgboost.Booster":
+def load_booster(segment: bytes, threads: int = 0) -> "xgboost.Booster":
     import xgboost
 
-    return xgboost.Booster(model_file=bytearray(segment))
+    return xgboost.Booster({"nthread": threads}, model_file=bytearray(segment))
 
 
 def add_margins(
@@ -61,7 +61,9 @@ class Trees:
 
     @cached_property
     def _joined(self) -> list["xgboost.Booster"]:
-        """One booster with all the trees: slow to make, but each call to a booster costs more than a few rows."""
+        """One booster with all the trees: slow to make, but for a few rows the calls are the whole cost."""
+        if len(self.segments) < 2:
+            return [load_booster(segment, threads=1) for segment in self.segments]
         models = [json.loads(booster.save_raw("json")) for booster in self._boosters]
         first, *others = (model["learner"]["gradient_booster"]["model"] for model in models)
         for other in others:
@@ -70,15 +72,14 @@ class Trees:
             first["tree_info"] += other["tree_info"]
             first["iteration_indptr"] += [passed + it for it in other["iteration_indptr"][1:]]
         first["gbtree_model_param"]["num_trees"] = str(len(first["trees"]))
-        return [load_booster(json.dumps(models[0]).encode())]
+        return [load_booster(json.dumps(models[0]).encode(), threads=1)]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         start = self.start.margins(features)
-        few = len(features) <= _FEW_ROWS and len(self.segments) > 2
-        boosters = self._joined if few else self._boosters
+        boosters = self._joined if len(features) <= _FEW_ROWS else self._boosters
         if self.link is None:
             return add_margins(boosters, features, start, "value").astype(np.float64)
         return self.link.predictions(add_margins(boosters, features, start))

@@ -56,7 +56,7 @@ class Ensemble:
     uplift: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each arm, the weight that its uplift gives to each part's mean outcome. This model is part `""`."""
     trial: dict[str, Any] = field(default_factory=dict)
-    """For uplift: the `treatment` column, its `control` value, a response's `value` and each arm's `costs`."""
+    """For uplift: the `treatment` column, its `control`, a response's `value` and the arms' `costs`."""
 
     @classmethod
     def averaging(cls, models: Sequence["Ensemble"]) -> "Ensemble":

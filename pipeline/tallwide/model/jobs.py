@@ -28,8 +28,9 @@ def predict_source(
         list(dict.fromkeys([*scoring.expected_kinds(model), *kept])), team.threads if team else 1
     )
     names = [f"part-{index:0{max(5, len(str(len(partitions))))}}.parquet" for index in range(len(partitions))]
+    reachable = not out.local or team is None or team.ours
     tasks = [
-        partial(scoring.predict_partition, partition, kept, None if out.local else out, name)
+        partial(scoring.predict_partition, partition, kept, out if reachable else None, name)
         for partition, name in zip(partitions, names, strict=True)
     ]
     total = scoring.Tally()

@@ -70,8 +70,13 @@ def kept_names(model: Ensemble, schema: Schema, keep: Sequence[str]) -> dict[str
     return names
 
 
-def predict_table(model: Ensemble, table: pa.Table, kept: dict[str, str]) -> tuple[pa.Table, Tally]:
-    rows, columns = len(table), _values(model, table, expected_kinds(model))
+def predict_table(
+    model: Ensemble, table: pa.Table, kept: dict[str, str], ready: Columns | None = None
+) -> tuple[pa.Table, Tally]:
+    """`ready` holds columns that are plain arrays already, and not in the table."""
+    ready = ready or {}
+    expected = {name: kind for name, kind in expected_kinds(model).items() if name not in ready}
+    rows, columns = len(table), ready | _values(model, table, expected)
     # An empty table is given blank rows, so that its outputs get their usual types.
     blank = {} if rows else {name: np.zeros(_BLANK_ROWS, it.dtype) for name, it in columns.items()}
     outputs = Outputs.of(model, blank or columns, rows or _BLANK_ROWS)

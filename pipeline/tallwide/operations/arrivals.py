@@ -134,7 +134,8 @@ def _faults(label: str, model: Ensemble, old: Batch | None, new: Batch | None) -
                 > _IMPORTANT * explained
             ):
                 faults.append(
-                    f"the important column {name!r} is null in {after:.0%} of the rows of {label}, up from {before:.0%}"
+                    f"the important column {name!r} is null in {after:.0%} of the rows of {label}, "
+                    f"up from {before:.0%}"
                 )
     if faults or not _has_come_loose(model, old, new, old_losses):
         return faults

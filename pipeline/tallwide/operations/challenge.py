@@ -1,4 +1,4 @@
-"""One night's work on the cluster: check the new files, train a challenger, and compare it with the champion."""
+"""One night's work: check the new files, train a challenger, and compare it with the champion."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -55,7 +55,10 @@ def challenge(champion: Champion | None, settings: Settings, source: Source, tea
         with progress.stage("Checking the new files"):
             inspection = inspect_arrivals(champion.model, source, old, new, team)
     if inspection.faults:
-        reason = f"The new data looks broken: {'; '.join(inspection.faults[:3])}. Mend it, or set retrain.checks = false to train on it."
+        reason = (
+            f"The new data looks broken: {'; '.join(inspection.faults[:3])}. Mend it, "
+            "or set retrain.checks = false to train on it."
+        )
         return Decision(False, reason, inspection=inspection)
 
     prepared = prepare(source, settings, team)
@@ -82,7 +85,8 @@ def _unseen_by_both(
         return None
     before, now = champion.manifest["settings"], settings.public()
     same_rule = (before["seed"], before["split"]) == (now["seed"], now["split"])
-    # A row's side follows its content, which is the same unless other columns are read, or old files gained some.
+    # A row's side follows its content, which is the same unless other columns are read, or old files gained
+    # some.
     columns_before, columns_now = set(champion.result["columns_read"]), set(prepared.roles.kinds)
     same_choice = all(
         before["data"][name] == now["data"][name] for name in ("drop", "columns", "categorical", "weight")

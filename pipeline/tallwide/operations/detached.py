@@ -1,4 +1,4 @@
-"""Jobs that outlive the terminal. Each is a process beside the scheduler, so that losing a worker cannot end it.
+"""Jobs that outlive the terminal. Each runs beside the scheduler, so losing a worker cannot end it.
 
 The functions here run on the scheduler, which remembers its jobs for as long as it lives.
 """

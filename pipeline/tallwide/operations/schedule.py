@@ -88,7 +88,8 @@ class Timetable:
         here, seasons = get_localzone(), (datetime(datetime.now().year, month, 1) for month in range(1, 13))
         if any(self.zone.utcoffset(time) != here.utcoffset(time) for time in seasons):
             raise InputError(
-                f"cron runs in this machine's zone, {here}, not {self.zone}. Remove schedule.timezone, or use --kind systemd."
+                f"cron runs in this machine's zone, {here}, not {self.zone}. Remove schedule.timezone, "
+                "or use --kind systemd."
             )
         line = f"{shlex.join(self.command)} >> {shlex.quote(str(self.job.with_suffix('.log')))} 2>&1"
         # cron reads a bare % as the end of the command.
@@ -102,7 +103,9 @@ class Timetable:
         unit = f"[Unit]\nDescription=Retrain {self.name}\n\n"
         return {
             f"{self.name}.service": f"{unit}[Service]\nType=oneshot\nExecStart={words}\n",
-            f"{self.name}.timer": f"{unit}[Timer]\n{calendars}Persistent=true\n\n[Install]\nWantedBy=timers.target\n",
+            f"{self.name}.timer": (
+                f"{unit}[Timer]\n{calendars}Persistent=true\n\n[Install]\nWantedBy=timers.target\n"
+            ),
         }
 
     def kubernetes_manifest(self) -> str:
@@ -133,7 +136,10 @@ class Timetable:
             "spec": spec,
         }
         # A job file may hold credentials, so it travels as a Secret and is never printed.
-        first = f"# First: kubectl create secret generic {self.name} --from-file=job.toml={shlex.quote(str(self.job))}\n"
+        first = (
+            f"# First: kubectl create secret generic {self.name} "
+            f"--from-file=job.toml={shlex.quote(str(self.job))}\n"
+        )
         return first + yaml.safe_dump(manifest, sort_keys=False)
 
     def _calendars(self) -> list[str]:

@@ -81,7 +81,8 @@ class Store:
         saved = json.loads(self.folder.read(_entry(max(numbers))))
         if (found := saved.pop("format")) > FORMAT:
             raise InputError(
-                f"{self.folder} has store format {found}, and this release reads up to {FORMAT}. Upgrade tallwide."
+                f"{self.folder} has store format {found}, and this release reads up to {FORMAT}. "
+                "Upgrade tallwide."
             )
         return State(**saved)
 

@@ -33,7 +33,8 @@ def latest_rows(source: Source, settings: Settings, team: Team) -> Source:
         )
     except ValueError:
         raise InputError(
-            f"retrain.window = {window!r} does not suit {column!r}: give a length such as '30 days' for dates, or a number for numbers."
+            f"retrain.window = {window!r} does not suit {column!r}: "
+            "give a length such as '30 days' for dates, or a number for numbers."
         ) from None
 
     partitions = source.partitions([column], team.threads)

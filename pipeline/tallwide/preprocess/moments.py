@@ -86,7 +86,8 @@ class Standard(Learned):
     def covariance(self, stage: Stage) -> np.ndarray:
         if len(self.names) > MAX_CORRELATED:
             raise InputError(
-                f"PCA and the correlation filter take up to {MAX_CORRELATED:,} columns, not {len(self.names):,}. "
+                f"PCA and the correlation filter take up to {MAX_CORRELATED:,} columns, "
+                f"not {len(self.names):,}. "
                 "Give the step fewer with its `columns` option."
             )
         rows, products = stage.summarise(self._products)

@@ -166,7 +166,8 @@ def find_thresholds(ordered: np.ndarray, most: int | None = None) -> np.ndarray:
     """Split points midway between neighbouring values of a sorted sample."""
     starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
     distinct, counts = ordered[starts], np.diff(starts, append=len(ordered))
-    # On few rows, fewer bins make a round twice as fast. Repeated values, such as days, are worth telling apart.
+    # On few rows, fewer bins make a round twice as fast. Repeated values, such as days, are worth telling
+    # apart.
     continuous = min(MAX_CUTS, max(48, round(math.sqrt(len(ordered)) / 2), len(ordered) // 300))
     most = most or (MAX_CUTS if len(distinct) < len(ordered) / 4 else continuous)
     gaps = np.arange(len(distinct) - 1)

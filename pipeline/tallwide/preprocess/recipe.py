@@ -70,7 +70,7 @@ class Recipe(Learned):
         return np.array([fill for each in fills for fill in each], np.float32)[:, None]
 
     def encode(self, columns: Columns, rows: int, training_keys: np.ndarray | None = None) -> np.ndarray:
-        """A float32 matrix with no nulls. Training rows pass their keys, so as not to see their own outcome."""
+        """A float32 matrix with no nulls. Training rows pass their keys, to hide their own outcome."""
         columns = with_parts(apply_steps(self.steps, columns), self.zones)
         folds = None if training_keys is None else folds_of(training_keys)
         features = np.empty((len(self.feature_columns), rows), np.float32)

@@ -186,7 +186,8 @@ class Importance(Section):
 
 class Compare(Section):
     candidates: list[dict[str, Any] | str] | None = None
-    """Learners, or tables of `name`, `steps` and `model` settings, where a list of values makes a candidate of
+    """Learners, or tables of `name`, `steps` and `model` settings, where a list of values makes a
+    candidate of
     each. Unset, every learner."""
     resampling: Literal["kfold", "bootstrap"] = "kfold"
     """With `split.time`, each fold trains on the past alone."""

@@ -4,6 +4,7 @@ import os
 import shlex
 import tomllib
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,15 @@ def job_settings(config: str | os.PathLike[str] | None = None, **overrides: Any)
             is_section = name in Settings.model_fields and isinstance(value, Mapping)
             _assign(tree, name if is_section or name not in FLAGS else FLAGS[name].key, value)
     try:
-        return Settings.model_validate(tree)
+        return Settings.model_validate(tree) if tree else _defaults()
     except ValidationError as error:
         problems = {tuple(problem["loc"][:2]): problem for problem in reversed(error.errors())}
         raise InputError("\n".join(map(_explain, reversed(problems.values())))) from None
+
+
+@cache
+def _defaults() -> Settings:
+    return Settings()
 
 
 def known_keys(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]:

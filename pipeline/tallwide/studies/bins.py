@@ -95,7 +95,8 @@ def study_bins(prepared: Prepared, settings: Settings, started: float) -> dict[s
     ].min() < 0.02 * len(values):
         middle = (float(np.median(values[values <= cut])), float(np.median(values[values > cut])))
         notes.append(
-            "Hardly a row lies one standard deviation out on one side, so the middle runs between the two classes' medians."
+            "Hardly a row lies one standard deviation out on one side, "
+            "so the middle runs between the two classes' medians."
         )
     two, edges = (
         _Binning(target, cut, middle),

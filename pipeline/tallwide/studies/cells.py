@@ -32,7 +32,7 @@ class Design:
         return list(dict.fromkeys(name for columns in self.factors.values() for name in columns))
 
     def read(self, partition: Partition, payloads: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """A row of hashes for each factor and a last for the cell, and a row of values for each measurement."""
+        """Hashes of each factor's level and lastly of the cell, and each measurement's values."""
         for table in partition.tables(payloads):
             labels = {name: to_values(table[name], "text") for name in self.grouping}
             complete = np.all([it != 0 for it in labels.values()], axis=0)

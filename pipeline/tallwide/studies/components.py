@@ -62,7 +62,7 @@ def estimate(
 def _sums_of_squares(
     sizes: list[np.ndarray], totals: list[np.ndarray], shared: list[list[sparse.csr_array]], squares: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each factor and the residual: its own squares, their expectation in the variances, and their degrees."""
+    """For each factor and the residual: its own squares, their expectation, and their degrees of freedom."""
     rows, count = sizes[0][0], len(sizes)
     table = np.array(
         [

@@ -148,16 +148,31 @@ def _sentence(verdict: str, doubling: dict[str, Any], last: Point) -> str:
     if not predictors:
         opening = "More rows would help" if verdict == "rows" else "More rows would help little"
         return f"{opening if rows else 'No verdict'}: {by_rows}; predictors were not studied."
-    by_predictors = f"going from {predictors['from']} to {predictors['to']} predictors removed {max(predictors['gain'], 0):.1%}"
+    by_predictors = (
+        f"going from {predictors['from']} to {predictors['to']} predictors removed "
+        f"{max(predictors['gain'], 0):.1%}"
+    )
     if verdict == "predictors":
-        return f"New predictors would help more than more rows: {by_predictors} of the loss, while {by_rows.removesuffix(' of the loss')}."
+        return (
+            f"New predictors would help more than more rows: {by_predictors} of the loss, "
+            f"while {by_rows.removesuffix(' of the loss')}."
+        )
     beyond = predictors["gain_beyond_best_few"]
     if beyond is not None and beyond < predictors["gain"]:
-        by_predictors = f"all {predictors['to']} predictors remove only {max(beyond, 0):.1%} more than the best {predictors['best_few']}"
+        by_predictors = (
+            f"all {predictors['to']} predictors remove only {max(beyond, 0):.1%} more than the best "
+            f"{predictors['best_few']}"
+        )
     if verdict == "neither":
-        return f"Neither more rows nor more predictors like these would help much: {by_rows}, and {by_predictors}."
+        return (
+            f"Neither more rows nor more predictors like these would help much: {by_rows}, "
+            f"and {by_predictors}."
+        )
     if rows["next_gain"] >= _STARVED_OF_ROWS:
-        return f"More rows would help most: the model is still learning fast from the predictors it has, and {by_rows}."
+        return (
+            "More rows would help most: the model is still learning fast from the predictors it has, "
+            f"and {by_rows}."
+        )
     return f"More rows would help most: {by_rows}, while {by_predictors}."
 
 

@@ -1,4 +1,4 @@
-"""Quick fits on a sample, which decide what the real fit is given: its start, its predictors and its rows."""
+"""Quick fits on a sample."""
 
 from dataclasses import dataclass, replace
 from functools import partial

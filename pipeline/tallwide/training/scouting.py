@@ -1,4 +1,4 @@
-"""What the pilot fits decide: whether to start from a trend, which predictors to drop, how many rows to use."""
+"""What the pilot fits decide: the start, the predictors to drop, and the rows to use."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -65,7 +65,8 @@ def scout(order: Order, prepared: Prepared, settings: Settings, sample: Any, sam
         candidates = [[name for name in each if name not in shown] for each in candidates]
     candidates = [list(each) for each in dict.fromkeys(map(tuple, candidates)) if each]
     orders = [pilot.on(list(set(names) - set(dropped))) for dropped in candidates]
-    sizes = (STEP * size, size // STEP) if (limiting := limiting and with_all.converged) else ()
+    limiting &= with_all.converged
+    sizes = [STEP * size, size // STEP] if limiting else []
     jobs = {("rows", it): flight((*orders, pilot)[0], it) for it in sizes}
     trials = {index: flight(each, size) for index, each in enumerate(orders)}
     second = run(jobs | ({0: trials.pop(0)} if trials else {}))

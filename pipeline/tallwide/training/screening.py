@@ -52,7 +52,7 @@ def chance_level(order: Order, size: int, rows: int, pool: LocalPool) -> list[li
 
 
 def shown_by_more_rows(model: Ensemble, pool: Pool, skipped: float) -> set[str]:
-    """Columns that explain a pilot's residuals on many more rows than it had, and so are too weak for it to see."""
+    """Columns too weak for a pilot to see, which explain its residuals on many more rows than it had."""
     from scipy.special import chdtrc
 
     recipe = model.members[0].recipe

@@ -177,7 +177,8 @@ def _notes(result: dict[str, Any], prepared: Prepared, settings: Settings) -> li
         notes.append(f"train.max_seconds stopped the fit early. {used}.")
     elif result["majority_kept"]:
         notes.append(
-            f"{used}: {result['majority_kept']:.1%} of the commonest class was kept, and probabilities are corrected for it."
+            f"{used}: {result['majority_kept']:.1%} of the commonest class was kept, "
+            "and probabilities are corrected for it."
         )
     elif result["rows_used"] < counts["train"] and settings.model.kind not in ("boosted", "forest"):
         notes.append(f"{used}, as many as the {settings.model.kind} learner takes.")

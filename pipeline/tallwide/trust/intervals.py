@@ -1,5 +1,7 @@
 """90% prediction intervals: conformal, on errors divided by a model of their size."""
 
+from typing import Any
+
 import numpy as np
 
 from tallwide.preprocess.arrays import Learned
@@ -20,7 +22,7 @@ class Intervals(Learned):
     def of(
         cls, scores: np.ndarray, predictions: np.ndarray, outcomes: np.ndarray, halves: np.ndarray
     ) -> "Intervals":
-        """From predictions for rows that the model did not learn. Each half is scaled by the other's sizes."""
+        """From rows that the model did not learn. Each half is scaled by the other's sizes."""
         errors, features = outcomes - predictions, _features(scores, predictions)
         unit = float(np.abs(errors).mean())
         sizes, ratios = None, errors
@@ -43,7 +45,7 @@ def _features(scores: np.ndarray, predictions: np.ndarray) -> np.ndarray:
 
 
 def _sizes(features: np.ndarray, labels: np.ndarray) -> SmallTrees:
-    leaves = {"max_depth": 3, "min_child_weight": 30, "reg_lambda": 20, "gamma": 4}
+    leaves: dict[str, Any] = {"max_depth": 3, "min_child_weight": 30, "reg_lambda": 20, "gamma": 4}
     return SmallTrees.fit(
         features, labels, 20, objective="reg:gamma", learning_rate=0.25, base_score=1.0, **leaves
     )

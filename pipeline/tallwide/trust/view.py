@@ -83,12 +83,12 @@ class SmallTrees(Learned):
 
     @cached_property
     def _booster(self) -> Any:
-        return load_booster(self.saved.tobytes())
+        return load_booster(self.saved.tobytes(), threads=1)
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return self._booster.inplace_predict(features, validate_features=False)
 
 
 def conformal(scores: np.ndarray, share: float) -> float:
-    """The value that a new score stays below with about this probability; the largest, if scores are too few."""
+    """What a new score stays below with about this probability; the largest, if scores are too few."""
     return float(np.sort(scores)[min(int(np.ceil((len(scores) + 1) * share)), len(scores)) - 1])

@@ -45,9 +45,11 @@ class Arms:
         found = Target.of(column, "text", target.weight, labels.sort())
         if (control := label_position(str(settings.control), found.class_names)) is None:
             raise InputError(
-                f"No row has {column!r} = {settings.control!r}; it holds {listing(found.class_names)}. Without "
+                f"No row has {column!r} = {settings.control!r}; "
+                f"it holds {listing(found.class_names)}. Without "
                 "control rows uplift cannot be found: nothing shows what people do when left alone, so those "
-                "who respond anyway look just like those who were persuaded. Hold back a random group next time."
+                "who respond anyway look just like those who were persuaded. "
+                "Hold back a random group next time."
             )
         if len(labels) < 2:
             raise InputError(f"Every row has {column!r} = {settings.control!r}, so no row was contacted.")

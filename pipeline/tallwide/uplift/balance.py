@@ -58,9 +58,12 @@ def check_balance(pool: ClusterPool, whole: Order, arms: Arms) -> Propensity:
     ]
     if stranded > _MOST_WITHOUT_COUNTERPART * scores.rows:
         raise InputError(
-            f"The arms of {arms.assigned.name!r} are not comparable: {listing(foretold_by)} all but decides the "
-            f"arm for {stranded / scores.rows:.0%} of the rows, so its effect cannot be told from the contact's. "
-            "Keep only rows that could have been in any arm (--filter), or --drop a column recorded after contact."
+            f"The arms of {arms.assigned.name!r} are not comparable: "
+            f"{listing(foretold_by)} all but decides the "
+            f"arm for {stranded / scores.rows:.0%} of the rows, "
+            "so its effect cannot be told from the contact's. "
+            "Keep only rows that could have been in any arm (--filter), "
+            "or --drop a column recorded after contact."
         )
     return Propensity(arms.shares, models[best], foretold_by)
 

@@ -1,4 +1,4 @@
-"""Matched pairs. One was contacted and its twin was not, so the two outcomes put the pair in one of four cells."""
+"""Matched pairs. One was contacted and one not, so their outcomes put the pair in one of four cells."""
 
 from dataclasses import dataclass, replace
 from functools import partial

@@ -80,7 +80,8 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
     if propensity.model:
         notes.append(
             f"The arms do not look randomised: {listing(propensity.foretold_by)} foretells them. Effects are "
-            "adjusted for the predictors, and are right only if nothing else swayed both the arm and the outcome."
+            "adjusted for the predictors, and are right only if nothing else swayed both the arm "
+            "and the outcome."
         )
     result = described(model, prepared, left_out, 0) | evaluation(model, tally)
     result |= {

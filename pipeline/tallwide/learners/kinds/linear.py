@@ -94,7 +94,7 @@ def fit(lesson: Lesson) -> Fitted:
 
 
 def fit_to_scores(scores: np.ndarray, examples: Examples, outcome: Outcome, penalty: float) -> Linear:
-    """The same model in memory, on any columns: it turns another learner's scores into calibrated predictions."""
+    """The same model in memory, to turn another learner's scores into calibrated predictions."""
     design = np.vstack([scores.T, np.ones(len(scores))])
 
     def over_rows(function: Callable[..., Any]) -> Any:

@@ -16,7 +16,7 @@ class Options(StepOptions):
 
 
 def learn(stage: Stage, options: Options) -> Step | None:
-    """Of the most correlated pair, the one more like the other columns goes (Kuhn and Johnson, section 3.5)."""
+    """Of the most correlated pair, the one more like the other columns goes, as in Kuhn and Johnson."""
     if not (names := stage.names(options, "number")):
         return None
     sizes = np.abs(Standard.of(stage, names, rescale=True).covariance(stage))

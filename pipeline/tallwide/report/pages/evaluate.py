@@ -52,7 +52,10 @@ def trust_sections(result: Mapping[str, Any], rows: str) -> list[Section]:
         return []
     sections = [_decisions(result)] if result["decisions"] else []
     if result["calibration"]:
-        text = "Left: calibrated probabilities lie on the diagonal. Right: how much of a class the top-scoring rows hold."
+        text = (
+            "Left: calibrated probabilities lie on the diagonal. Right: "
+            "how much of a class the top-scoring rows hold."
+        )
         lift = [
             {
                 "class": it["class"],

@@ -18,6 +18,9 @@ def page(result: Mapping[str, Any]) -> Page:
         return Page("Log", "", verbatim=result["log"].rstrip() or "Nothing is logged yet.")
     answer = f"Job {result['job']} ({result['runs']}): {result['state']}."
     if result["action"] == "submit":
-        answer += f" Follow it with `tallwide jobs status|log|cancel {result['job']}` and the same --config or --scheduler."
+        answer += (
+            f" Follow it with `tallwide jobs status|log|cancel {result['job']}` and the same --config "
+            "or --scheduler."
+        )
     outcome = page_of(result["result"]).answer if result["result"] else result["error"] or ""
     return Page("Job", f"{answer} {outcome}".strip(), tidy=[{"job": result["job"], "state": result["state"]}])

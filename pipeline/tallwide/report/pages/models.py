@@ -15,5 +15,8 @@ def page(result: Mapping[str, Any]) -> Page:
         }
         for it in versions
     ]
-    answer = f"{result['store']} has {counted(len(versions), 'version')}; the current one is {result['current'] or 'not yet set'}."
+    answer = (
+        f"{result['store']} has {counted(len(versions), 'version')}; "
+        f"the current one is {result['current'] or 'not yet set'}."
+    )
     return Page("Model store", answer, [Section("Versions", table=table, in_summary=True)], tidy=versions)

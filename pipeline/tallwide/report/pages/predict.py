@@ -11,7 +11,10 @@ def page(result: Mapping[str, Any]) -> Page:
         f"Wrote {counted(result['rows'], 'row')} to {result['out']}, with {listing(result['columns'], 12)}."
     )
     if flagged := result["outside_domain"]:
-        answer += f" Outside the applicability domain: {counted(sum(flagged.values()), 'row')}: {reasons_text(flagged)}."
+        answer += (
+            f" Outside the applicability domain: {counted(sum(flagged.values()), 'row')}: "
+            f"{reasons_text(flagged)}."
+        )
     return Page(
         "Predictions", answer, notes=result["notes"], tidy=[{"rows": result["rows"], "out": result["out"]}]
     )

@@ -35,7 +35,8 @@ def page(result: Mapping[str, Any]) -> Page:
     low, high = map(figure, result["middle"])
     text = (
         f"Each {result['model']} model calls the same {result['rows']:,} held-out rows high or low, about "
-        f"{figure(result['cut'])}. The middle is {low} to {high}. Scoring only the extremes flatters every approach."
+        f"{figure(result['cut'])}. The middle is {low} to {high}. "
+        "Scoring only the extremes flatters every approach."
     )
     thirds = " and ".join(
         f"{figure(it['three_class_kappa'])} for {it['approach']}"
@@ -76,7 +77,10 @@ def _cost(entries: list[Mapping[str, Any]]) -> str:
     gaps = {it["approach"]: it["intervals"]["kappa_less_regression"] for it in entries[1:]}
     worse = [name for name, gap in gaps.items() if (gap["high"] or 0) < 0]
     better = [name for name, gap in gaps.items() if (gap["low"] or 0) > 0]
-    kappas = f"Regression then a threshold has kappa {figure(entries[0]['kappa'])}, and {entries[1]['approach']} {figure(entries[1]['kappa'])}."
+    kappas = (
+        f"Regression then a threshold has kappa {figure(entries[0]['kappa'])}, "
+        f"and {entries[1]['approach']} {figure(entries[1]['kappa'])}."
+    )
     verdicts = [
         f"Measurably {side} than regression: {', '.join(names)}."
         for side, names in (("worse", worse), ("better", better))

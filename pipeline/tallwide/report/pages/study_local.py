@@ -17,13 +17,19 @@ def page(result: Mapping[str, Any]) -> Page:
     entries, metric, overall = result["segments"], METRIC_NAMES[result["metric"]], result["overall"]
     by_verdict = {verdict: column(each, "segment") for verdict, each in grouped(entries, "verdict").items()}
     if better := by_verdict.get("local"):
-        answer = f"A model of its own beats the global one for {len(better)} of {len(entries)} segments: {listing(better)}."
+        answer = (
+            f"A model of its own beats the global one for {len(better)} of {len(entries)} segments: "
+            f"{listing(better)}."
+        )
     else:
         answer = (
             f"Keep one global model: none of the {len(entries)} segments does measurably better with its own."
         )
     if overall["difference"] is not None:
-        answer += f" Over all rows, {metric} is {figure(overall['local_loss'])} with local models and {figure(overall['global_loss'])} with one."
+        answer += (
+            f" Over all rows, {metric} is {figure(overall['local_loss'])} with local models and "
+            f"{figure(overall['global_loss'])} with one."
+        )
     sources = any(it["others"] for it in entries)
     table = [
         {

@@ -25,7 +25,10 @@ def page(result: Mapping[str, Any]) -> Page:
         | ({f"{metric} against the outcome as given": it["clean_loss"]} if "clean_loss" in it else {})
         for it in result["points"]
     ]
-    how = f"Each fit has {result['rows']:,} training rows and is scored on the same {result['assessment_rows']:,} other rows."
+    how = (
+        f"Each fit has {result['rows']:,} training rows and is scored on the same "
+        f"{result['assessment_rows']:,} other rows."
+    )
     if on_predictors:
         how += " Dashed lines were trained with noise augmentation of the same size."
     saved = f" The report is {result['out']}/report.html." if result["out"] else ""
@@ -91,9 +94,15 @@ def _catching_up(result: Mapping[str, Any]) -> str:
     if not found:
         return ""
     if found["level"] is None:
-        return f"The {found['complex']} model stays measurably better than the {found['simple']} one at every level tried."
+        return (
+            f"The {found['complex']} model stays measurably better than the {found['simple']} one at "
+            "every level tried."
+        )
     since = f"From level {figure(found['level'])} on" if found["level"] else "Even with no noise added"
-    return f"{since}, the {found['simple']} model does as well as the {found['complex']} one, as far as these rows can tell."
+    return (
+        f"{since}, the {found['simple']} model does as well as the {found['complex']} one, "
+        "as far as these rows can tell."
+    )
 
 
 def _level_name(result: Mapping[str, Any]) -> str:

@@ -50,8 +50,10 @@ def page(result: Mapping[str, Any]) -> Page:
         for it in result["groups"]
     ]
     how = (
-        f"Every fit is scored on the same {result['assessment_rows']:,} rows, none of them test rows. Bands are 95% "
-        f"intervals; dashes are forecasts, with their 90% range. A constant prediction scores {figure(result['constant_loss'])}."
+        f"Every fit is scored on the same {result['assessment_rows']:,} rows, none of them test rows. "
+        "Bands are 95% "
+        "intervals; dashes are forecasts, with their 90% range. "
+        f"A constant prediction scores {figure(result['constant_loss'])}."
     )
     sections = [
         Section("Rows against predictors", how, draw=partial(draw_curves, result)),
@@ -197,7 +199,8 @@ def _enough(result: Mapping[str, Any]) -> str:
 
 def _back_test(result: Mapping[str, Any]) -> str:
     return " ".join(
-        f"As a check, the {it['model']} model's loss at {it['rows']:,} rows was forecast from sizes up to {it['from_rows']:,}, and missed by {_percent(it['error'])}."
+        f"As a check, the {it['model']} model's loss at {it['rows']:,} rows was forecast from sizes up "
+        f"to {it['from_rows']:,}, and missed by {_percent(it['error'])}."
         for it in result["back_test"]
     )
 

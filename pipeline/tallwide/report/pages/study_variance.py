@@ -18,7 +18,8 @@ def page(result: Mapping[str, Any]) -> Page:
     shares = ", ".join(f"{it['name']} {it['share'] or 0:.0%}" for it in components)
     answer = (
         f"The variance of {result['target']} splits into {shares}. What is not due to "
-        f"{listing(result['wanted']) or 'any wanted factor'} is noise with a standard deviation of {figure(result['noise_sd'])}."
+        f"{listing(result['wanted']) or 'any wanted factor'} is noise with a standard deviation of "
+        f"{figure(result['noise_sd'])}."
     )
     table = [
         {

@@ -17,7 +17,8 @@ def page(result: Mapping[str, Any]) -> Page:
     rows, learner = result["rows"], result["learner"]
     classes = f" ({len(result['classes'])} classes)" if result["classes"] else ""
     answer = (
-        f"Trained {'an' if learner['kind'][0] in 'aes' else 'a'} {learner['kind']} model for {result['task']} of {result['target']!r}{classes} "
+        f"Trained {'an' if learner['kind'][0] in 'aes' else 'a'} {learner['kind']} model for "
+        f"{result['task']} of {result['target']!r}{classes} "
         f"from {counted(len(result['predictors']), 'predictor')}."
     )
     if result["metrics"]:

@@ -41,10 +41,16 @@ def page(result: Mapping[str, Any], plain: Page) -> Page:
         Section("The arms", f"Against {uplift['control']!r}. The arms {balance}.", arms, in_summary=True)
     ]
     if policies := uplift["policies"]:
-        answer += f" Contacting the {policies[0]['contacted']:.0%} for whom it pays earns {figure(policies[0]['value'])} a person."
+        answer += (
+            f" Contacting the {policies[0]['contacted']:.0%} for whom it pays earns "
+            f"{figure(policies[0]['value'])} a person."
+        )
         sections.append(_profit(uplift))
     if uplift["qini"]:
-        text = "What contacting the top share of the test rows adds, for each row of all. Bands are 95% intervals."
+        text = (
+            "What contacting the top share of the test rows adds, for each row of all. "
+            "Bands are 95% intervals."
+        )
         sections.append(Section("Qini curves", text, draw=partial(_draw_qini, uplift)))
     if cells := uplift["cells"]:
         table = [
@@ -108,7 +114,10 @@ def _profit(uplift: Mapping[str, Any]) -> Section:
         }
         for index, it in enumerate(policies)
     ]
-    text = "Contact a person when the value of their uplift exceeds the cost. `predict` names the arm in `contact`."
+    text = (
+        "Contact a person when the value of their uplift exceeds the cost. "
+        "`predict` names the arm in `contact`."
+    )
     return Section("Whom to contact", text, table, draw, in_summary=True)
 
 

@@ -1,0 +1,31 @@
+"""What an earlier release saved must open, and predict what it did then. Never regenerate these files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import tallwide
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+@pytest.mark.parametrize(
+    "saved", sorted(FORMATS.glob("*/*.csv")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_predictions_are_unchanged(saved):
+    rows = pd.read_json(saved.parent / "rows.json", convert_dates=["when"])
+    expected = pd.read_csv(saved).select_dtypes(["number", "bool"]).dropna(axis=1)
+    predicted = tallwide.load(saved.with_suffix("")).predict(rows)
+    pd.testing.assert_frame_equal(predicted[expected.columns], expected, check_dtype=False, atol=1e-5)
+
+
+@pytest.mark.parametrize("store", sorted(FORMATS.glob("*/store")), ids=lambda path: path.parent.name)
+def test_a_store_can_still_be_changed(store, tmp_path):
+    copy = shutil.copytree(store, tmp_path / "store")
+    first, second = (it["version"] for it in tallwide.models(copy).versions)
+    assert (tallwide.models(copy).current, tallwide.models(copy, "rollback").current) == (second, first)
+    saved = json.loads((copy / "versions" / first / "result.json").read_text())
+    assert "RMSE" in tallwide.Result(saved["command"], saved).to_html()
