@@ -1,6 +1,10 @@
+import os
+
+# Tests run side by side, where spinning threads would starve each other.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 import atexit
 import json
-import os
 import shutil
 import subprocess
 import sys

@@ -24,16 +24,18 @@ from tallwide.settings.sources import job_settings
 
 EXAMPLES = Path(__file__).parent.parent / "cluster"
 FRAME = make_frame(160_000)
+# With several blocks the workers grow trees together, where one block this small would move to one of them.
+JOB = QUICK | {"train.block_rows": 70_000}
 
 
 @pytest.fixture(scope="module")
 def same_job(shared_client, tmp_path_factory):
     data = write_parts(FRAME, tmp_path_factory.mktemp("data"), 4)
     with shared_client.as_current():
-        expected = tallwide.train(data, "y", **QUICK).model.predict(FRAME[:500])
+        expected = tallwide.train(data, "y", **JOB).model.predict(FRAME[:500])
 
     def check(model=None, **cluster):
-        model = model or tallwide.train(data, "y", cluster=cluster, **QUICK).model
+        model = model or tallwide.train(data, "y", cluster=cluster, **JOB).model
         pd.testing.assert_frame_equal(model.predict(FRAME[:500]), expected, check_exact=True)
 
     return check
@@ -115,7 +117,7 @@ def test_separate_hosts_over_tls_with_data_and_store_on_s3(same_job, namespaces,
             "store.path": "s3://hosts/store",
             "target": "y",
             "storage": storage,
-            **QUICK,
+            **JOB,
         }
         assert [tallwide.retrain(cluster=hosts.settings, **job).action for _ in range(2)] == [
             "promoted",

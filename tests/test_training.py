@@ -217,6 +217,6 @@ def test_the_source_is_read_once_and_the_rows_passed_over_a_few_times(cluster, t
         result = tallwide.train(folder, "y", **QUICK)
     tasks = pd.Series([task["key"].rsplit("-", 5)[0] for task in stream.data]).value_counts()
     assert tasks["ingest"] == 4
-    # On each of two workers: a pass each for the keys, the recipe, the test rows and the trees' matrix.
-    assert tasks["_summarise"] == 6 and tasks["hold_block"] == 2
+    # On each of two workers, a pass each for the keys, the recipe and the test rows; then one matrix.
+    assert tasks["_summarise"] == 6 and tasks["hold_block"] == 1
     assert result.rows_used == result.rows["train"]

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -70,13 +71,11 @@ def to_arrow(frame: Any, columns: Sequence[str] | None = None, dropped: Sequence
 
 def float_columns(frame: Any, names: Container[str]) -> tuple[dict[str, np.ndarray], Any]:
     """The plain float columns among `names`, which need no converting, and a frame of the rest."""
-    ready, rest = {}, []
-    for position, (name, values) in enumerate(frame.items()):
-        if name in names and isinstance(array := values.values, np.ndarray) and array.dtype.char in "fd":
-            ready[name] = array
-        else:
-            rest.append(position)
-    return ready, frame.take(rest, axis=1)
+    labels = frame.columns.tolist()
+    is_plain = (isinstance(it, np.dtype) and it.char in "fd" for it in frame.dtypes.tolist())
+    chosen = np.array([plain and label in names for label, plain in zip(labels, is_plain, strict=True)], bool)
+    floats, rest = (frame.take(np.flatnonzero(side), axis=1) for side in (chosen, ~chosen))
+    return dict(zip(compress(labels, chosen), floats.to_numpy(np.float64).T, strict=True)), rest
 
 
 def open_frame(

@@ -157,7 +157,7 @@ class Train(Section):
     max_seconds: float | None = Field(None, gt=0)
     """Stop adding trees after about this long, and keep those grown so far."""
     folds: int | None = Field(None, ge=1, le=20)
-    """Average this many models, each validated on another fold. Unset: 5 on small tables, else 1."""
+    """Average this many models, each validated on another fold. Unset: 5 or 10 on small tables, else 1."""
     majority: Annotated[float, Field(ge=1)] | None = None
     """Sample the commonest class down to this many rows for each other row; probabilities are corrected.
     Unset, `rows = "auto"` does so on large, severely imbalanced tables."""

@@ -12,7 +12,7 @@ from tallwide.trust.view import View
 
 _SAMPLE_ROWS = 30_000
 _FURTHEST = 6
-_DESCRIBED = 3
+_DESCRIBED = 2
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from tallwide.training.fitting import Fit, Order, fit, side_by_side
 from tallwide.trust import intervals
 
 _FOLDS = 5
+_TINY = 150
 _FOLDED_CELLS = 2_000_000
 _LEAST_ROWS_TO_VALIDATE = 10
 _VALIDATION_ROWS = 100_000
@@ -75,7 +76,9 @@ def _plan(
             in_memory and rows * (len(order.columns) + 10) * (classes if classes > 2 else 1) <= _FOLDED_CELLS
         )
         folds = (
-            1 if settings.split.time else settings.train.folds or (_FOLDS if cheap and chosen.averaged else 1)
+            1
+            if settings.split.time
+            else settings.train.folds or (_FOLDS * (1 + (rows < _TINY)) if cheap and chosen.averaged else 1)
         )
         share = settings.split.validation or (
             1 / folds if folds > 1 else _validation_share(rows, prepared.class_rows)

@@ -65,7 +65,7 @@ def page(result: Mapping[str, Any]) -> Page:
     saved = (
         f"They are in {result['out']}/noise.toml."
         if result["out"]
-        else "They are in the result's `settings`."
+        else "They are in the result's 'settings'."
     )
     settings = [
         {"setting": f"{section}.{name}.{it}", "value": value}
@@ -81,7 +81,7 @@ def page(result: Mapping[str, Any]) -> Page:
         ),
         Section(
             "",
-            f"The noise is given as `augment.noise` and `study.measurement_error` settings. {saved}",
+            f"The noise is given as 'augment.noise' and 'study.measurement_error' settings. {saved}",
             in_summary=True,
             in_page=False,
         ),

@@ -57,7 +57,7 @@ def page(result: Mapping[str, Any], plain: Page) -> Page:
             {"responds": it["cell"].replace("_", " "), "share": it["value"], "95% interval": span(it)}
             for it in cells["shares"]
         ]
-        text = f"From {counted(cells['pairs'], 'pair')}. `predict` gives each row's chance of each cell."
+        text = f"From {counted(cells['pairs'], 'pair')}. 'predict' gives each row's chance of each cell."
         sections.append(Section("Matched pairs", text, table, in_summary=True))
     tried = [
         {"arm": arm["arm"], "model": it["method"], "gain": it["value"], "95% interval": span(it)}
@@ -69,7 +69,7 @@ def page(result: Mapping[str, Any], plain: Page) -> Page:
         Section("Models of the effect", text, tried),
         Section(
             "The outcome with no contact",
-            "What follows is about `prediction`, on the control rows among the test rows.",
+            "What follows is about 'prediction', on the control rows among the test rows.",
         ),
         *(replace(it, in_summary=it.title == "The fit") for it in plain.sections),
     ]
@@ -116,7 +116,7 @@ def _profit(uplift: Mapping[str, Any]) -> Section:
     ]
     text = (
         "Contact a person when the value of their uplift exceeds the cost. "
-        "`predict` names the arm in `contact`."
+        "'predict' names the arm in 'contact'."
     )
     return Section("Whom to contact", text, table, draw, in_summary=True)
 
