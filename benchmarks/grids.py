@@ -53,6 +53,8 @@ if __name__ == "__main__":
             }
         )
 
+    data = write_table("dense", 1_000_000, folder / "dense-1000000-1", 1)
+    table = (data, *table[1:])
     grid = ", ".join(f"{name} = {json.dumps(values)}" for name, values in GRID.items())
     ours = tallwide("compare", *table, compare_candidates=f"[{{rounds = {SEARCH_ROUNDS}, {grid}}}]")
     rows.append(

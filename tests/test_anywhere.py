@@ -26,7 +26,11 @@ def awkward_frame(rows, seed=0):
             0,
             {"train": {"block_rows": 50_000}, "model": {"learning_rate": 0.4}, "augment": {"noise": 0.1}},
         ),
-        (160_000, 3, {"model": {"rounds": 12, "params": {"subsample": 0.5}}, "train": {"predictors": "all"}}),
+        (
+            160_000,
+            3,
+            {"model": {"rounds": 12, "params": {"subsample": 0.5}}, "train": {"block_rows": 70_000}},
+        ),
     ],
 )
 def test_same_predictions(tmp_path, rows, classes, settings):

@@ -9,7 +9,7 @@ from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, learning_curve
 
 SIZES = [5_000, 10_000, 20_000, 40_000, 80_000, 160_000, 320_000, 640_000]
-CURVE_ROUNDS, SEARCH_ROUNDS = 100, 40
+CURVE_ROUNDS, SEARCH_ROUNDS = 100, 30
 GRID = {"max_depth": [2, 3, 4, 6, 8], "learning_rate": [0.05, 0.1, 0.2, 0.4]}
 _RMSE = "neg_root_mean_squared_error"
 

@@ -29,6 +29,7 @@ _DIRECT = {
     "doubly robust, trees and linear": ("trees", "linear"),
 }
 _MOST_LINEAR_COLUMNS = 300
+_CONFIDENCE = 0.995
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def fit_effects(pool: ClusterPool, whole: Order, arms: Arms, method: str) -> lis
         )
         best = max(sorted(allowed), key=lambda name: gains[name].value)
         # Differences between people must be shown, or targeting on them would chase noise.
-        if method == "auto" and not gains[best].low > 0:
+        if method == "auto" and not scores[SAME].loss_less(scores[best], _CONFIDENCE).low > 0:
             best = SAME
         model = (
             None
