@@ -34,5 +34,4 @@ if __name__ == "__main__":
                     "processes": run.processes,
                 }
             )
-            print(results[-1], flush=True)
-    record("memory", results)
+            record("memory", results)

@@ -30,7 +30,7 @@ def test_ordinary_rows_are_in_and_strange_ones_are_out(rows, columns, shape):
     )
     ordinary = model.predict(new)
     assert ordinary.in_domain.mean() >= 0.93 and ordinary.domain.between(0, 1).all()
-    assert ordinary.domain_reason.isna().equals(ordinary.in_domain)
+    assert (ordinary.domain_reason == "").equals(ordinary.in_domain)
     for strange, reason in [
         (new.assign(x0=new.x0 / 4, x1=new.x1 / 4), "unusual combination"),
         (new + 20, "beyond its training range"),

@@ -28,9 +28,9 @@ def test_the_direct_learner_beats_the_two_model_difference_and_pays(tmp_path):
     assert result.uplift["randomised"] and arm["qini_area"]["low"] > 0
     assert arm["mean_uplift"]["low"] < frame.effect.mean() < arm["mean_uplift"]["high"]
     predicted = model.predict(new)
-    assert predicted.contact.notna().equals(4 * predicted.uplift_mail > 1)
+    assert (predicted.contact == "mail").equals(4 * predicted.uplift_mail > 1)
     ours, *others = result.uplift["policies"]
-    assert ours["low"] < (predicted.contact.notna() * (4 * new.effect - 1)).mean() < ours["high"]
+    assert ours["low"] < ((predicted.contact == "mail") * (4 * new.effect - 1)).mean() < ours["high"]
     assert len(others) == 3 and all(it["value"] < ours["value"] for it in others)
     assert model.evaluate(new).rows == (new.arm == "none").sum() and result.to_html().count("<img") == 3
 

@@ -3,9 +3,9 @@
 import gc
 import os
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallwide import progress
@@ -96,9 +96,10 @@ class Job:
                     if self.frame is not None:
                         check(source := self.open(team, columns=columns))
                     check_access(team, source)
-                    if self.out and expected is None:
-                        Thread(target=load_plotting).start()
-                    return work(source, team)
+                    with ThreadPoolExecutor(1) as meanwhile:
+                        if self.out and expected is None:
+                            meanwhile.submit(load_plotting)
+                        return work(source, team)
                 except WorkerLost as error:
                     progress.say(f"{(loss := str(error))} Going on from the last checkpoint.")
                 # The failed attempt's futures hold the workers' memory and disk until they are collected.

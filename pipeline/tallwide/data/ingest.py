@@ -103,7 +103,8 @@ def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, pay
             table = table.filter(kept)
         if split.column:
             columns[split.column] = _is_test(split.column, table[split.column])
-        distinct = {name: Distinct.of(table[name]) for name in named}
+        labelled = table if rows == len(table) else table.filter(usable[kept])
+        distinct = {name: Distinct.of(labelled[name]) for name in named}
         named = [name for name in named if distinct[name].values is not None]
         stored.intake = merge(stored.intake, Intake(rows, len(usable) - rows, 0, distinct))
         if len(table):

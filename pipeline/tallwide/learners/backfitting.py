@@ -12,7 +12,7 @@ from tallwide.learners.trend import CELLS, Grid, Trend
 from tallwide.preprocess.numbers import BEYOND
 from tallwide.preprocess.recipe import Recipe
 
-MOST_CLASSES = 12
+MOST_CLASSES, MOST_COLUMNS = 12, 3_000
 _KNOTS = (2, 4, 7, 13, 25)
 # What a curve, and each of its knots, must gain, in units of the noise's variance.
 _CURVE_PRICE, _KNOT_PRICE = 6.0, 2.5
@@ -59,6 +59,7 @@ def fit_trend(feed: Feed, link: Link, rows: Selection, batch: Batch) -> tuple[Tr
 
 def pair_evidence(values: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     """For each two rows of centred values, how far beyond chance their product follows the residuals."""
+    values = values[:MOST_COLUMNS]
     weighted = values * ((residuals - residuals.mean()) / (residuals.std() or 1)).astype(np.float32)
     evidence = np.abs(weighted @ values.T) / np.sqrt(weighted**2 @ (values**2).T + 1e-30)
     np.fill_diagonal(evidence, 0)

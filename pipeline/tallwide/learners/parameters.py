@@ -70,8 +70,8 @@ def small_trees(parameters: dict[str, Any], settings: Model, rows: int) -> dict[
     """The trees that boosting starts with, unless the rows are few or the user has chosen a shape."""
     if rows < _SHAPED_FROM or _SHAPE & set(user_parameters(settings)):
         return None
-    rate = user_parameters(settings).get("learning_rate") or min(1.6 * parameters["learning_rate"], 0.3)
-    return {
+    rate = min(1.6 * parameters["learning_rate"], 0.3)
+    small = {
         "grow_policy": "lossguide",
         "max_leaves": 10,
         "max_depth": 9,
@@ -79,6 +79,7 @@ def small_trees(parameters: dict[str, Any], settings: Model, rows: int) -> dict[
         "learning_rate": rate,
         "colsample_bytree": 1.0,
     }
+    return small | {name: it for name, it in user_parameters(settings).items() if name in small}
 
 
 def by_feature(parameters: dict[str, Any], feature_columns: Sequence[str]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ class Stopping:
     earliest: int = 0
     small: bool = False
     """Small trees fit less noise for what they find, so they go first. Full ones follow when they stall."""
+    small_rounds: int = 0
     best_round: int = 0
     best_loss: float = float("inf")
     mark_round: int = 0
@@ -26,7 +27,7 @@ class Stopping:
         metric, _, value = report.rpartition("eval-")[2].rpartition(":")
         # Nine digits, so that the order of a sum cannot decide.
         loss = float(f"{float(value):.9g}") * (-1 if metric.startswith(_HIGHER_IS_BETTER) else 1)
-        state = self
+        state = replace(self, small_rounds=rounds) if self.small else self
         if loss < state.best_loss or state.best_round < state.earliest:
             state = replace(state, best_round=rounds, best_loss=loss)
         if loss + state.tolerance * abs(loss) < state.mark_loss:

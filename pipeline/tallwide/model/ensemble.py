@@ -26,6 +26,7 @@ class Member:
     predictor: Predictor
     odds: list[float] | None = None
     """If a class was sampled down, the factor that restores each class's probability."""
+    weight: float = 1.0
 
     def predict(self, columns: Columns, rows: int) -> np.ndarray:
         return self._restored(self.predictor.predict(self.recipe.encode(columns, rows)))
@@ -76,12 +77,17 @@ class Ensemble:
         return list(dict.fromkeys([*self.predictors, *self.target.columns]))
 
     @cached_property
+    def _categories(self) -> set[str]:
+        return {name for name in self.predictors if self.kinds[name] == "text"}
+
+    @cached_property
     def constant(self) -> np.ndarray:
         return np.mean([member.constant for member in self.members], axis=0)
 
     def predict(self, columns: Columns, rows: int) -> np.ndarray:
         """A column of predictions, or one of probabilities for each class."""
-        return np.add.reduce([member.predict(columns, rows) for member in self.members]) / len(self.members)
+        total = np.add.reduce([member.weight * member.predict(columns, rows) for member in self.members])
+        return total / sum(member.weight for member in self.members)
 
     def unseen(self, columns: Columns) -> dict[str, np.ndarray]:
         """For each category column, the rows whose level no member has seen."""
@@ -89,7 +95,7 @@ class Ensemble:
         for member in [*self.members, *(it for part in self.parts.values() for it in part.members)]:
             for name, rows in member.recipe.unseen(columns).items():
                 unseen[name] = rows & unseen.get(name, True)
-            if not any(rows.any() for rows in unseen.values()):
+            if self._categories <= unseen.keys() and not any(rows.any() for rows in unseen.values()):
                 break
         return unseen
 

@@ -41,7 +41,8 @@ def save_model(
             suffix = "ubj" if form == "trees" else "json"
             recipe = write(f"{home}/recipe.json", member.recipe.model_dump_json().encode())
             names = [write(f"{home}/{form}-{number:04}.{suffix}", it) for number, it in enumerate(pieces)]
-            members.append({"recipe": recipe, "learner": description, "parts": names, "odds": member.odds})
+            files = {"recipe": recipe, "learner": description, "parts": names}
+            members.append(files | {"odds": member.odds, "weight": member.weight})
         return {"target": part.target.model_dump(), "members": members}
 
     manifest = {
@@ -83,7 +84,12 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
 
     def member(saved: dict[str, Any]) -> Member:
         recipe = Recipe.model_validate_json(read(saved["recipe"]))
-        return Member(recipe, restore(saved["learner"], [read(it) for it in saved["parts"]]), saved["odds"])
+        return Member(
+            recipe,
+            restore(saved["learner"], [read(it) for it in saved["parts"]]),
+            saved["odds"],
+            saved["weight"],
+        )
 
     def ensemble(saved: dict[str, Any]) -> Ensemble:
         return Ensemble(Target(**saved["target"]), list(map(member, saved["members"])), kinds, stored)

@@ -45,11 +45,11 @@ class Outputs:
             arrays += self.bounds
         else:
             arrays.insert(0, model.target.classes.take(model.target.choices(self.predictions, self.columns)))
-        reasons = pa.array(model.domain.reasons).take(pa.array(reason, mask=reason < 0))
+        reasons = pa.array(["", *model.domain.reasons]).take(reason + 1)
         effects = uplifts(model, self.columns, rows)
         arrays += [self.verdicts.score, reason < 0, reasons, *effects.values()]
         if model.trial.get("costs"):
-            arrays.append(pa.array([None, *effects]).take(best_arms(model, effects)))
+            arrays.append(pa.array([str(model.trial["control"]), *effects]).take(best_arms(model, effects)))
         return arrays + (
             list(model.parts[CELLS].predict(self.columns, rows).T) if CELLS in model.parts else []
         )

@@ -108,9 +108,14 @@ def _unseen_by_both(
 
 
 def _paired(champion: Ensemble, challenger: Ensemble, rows: Prepared) -> dict[str, Any] | None:
-    champion = replace(
-        champion, target=champion.target.model_copy(update={"weight": challenger.target.weight})
-    )
+    # Both are judged as the job now asks, unless a matrix of costs cannot fit both sets of classes.
+    if champion.target.labels == challenger.target.labels:
+        champion = replace(champion, target=challenger.target)
+    else:
+        champion = replace(
+            champion, target=champion.target.plain.model_copy(update={"weight": challenger.target.weight})
+        )
+        challenger = replace(challenger, target=challenger.target.plain)
     old, new = map(partial(_test_scores, rows), (champion, challenger))
     if old is None or new is None or old.rows < 2:
         return None

@@ -87,8 +87,7 @@ class Standard(Learned):
         if len(self.names) > MAX_CORRELATED:
             raise InputError(
                 f"PCA and the correlation filter take up to {MAX_CORRELATED:,} columns, "
-                f"not {len(self.names):,}. "
-                "Give the step fewer with its `columns` option."
+                f"not {len(self.names):,}. Give the step fewer with its `columns` option."
             )
         rows, products = stage.summarise(self._products)
         products /= max(rows - 1, 1)

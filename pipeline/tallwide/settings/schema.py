@@ -196,7 +196,7 @@ class Compare(Section):
     repeats: int = Field(1, ge=1, le=50)
     """How many times the folds are drawn."""
     race: bool = True
-    """On more than 30,000 rows, try growing samples and drop the hopeless."""
+    """On more than 30,000 rows, or fewer wide ones, try growing samples and drop the hopeless."""
     choose: Literal["best", "simplest"] = "best"
     """`simplest` takes the simplest candidate within one standard error of the best."""
     blend: bool | None = None

@@ -54,7 +54,7 @@ def compare(prepared: Prepared, settings: Settings, started: float) -> Trained:
     drawn = resamples(prepared, settings, plan, folds, runner.rows)
     alive = candidates_of(settings)
     small = runner.rows <= min(RACED_FROM, runner.in_memory)
-    racing = plan.race and runner.rows > RACED_FROM and len(alive) > 1
+    racing = plan.race and not small and len(alive) > 1
     blending = small and (not plan.candidates if plan.blend is None else plan.blend)
 
     history: list[dict[str, _Standing]] = []

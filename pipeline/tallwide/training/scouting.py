@@ -6,12 +6,12 @@ from typing import Any
 
 from tallwide.data.batch import NOT_TEST
 from tallwide.data.prepare import Prepared
-from tallwide.learners.backfitting import MOST_CLASSES
+from tallwide.learners.backfitting import MOST_CLASSES, MOST_COLUMNS
 from tallwide.learners.parameters import suits_a_trend
 from tallwide.settings.schema import Settings
 from tallwide.training.enough import STEP, enough_rows
 from tallwide.training.fitting import Order, all_side_by_side
-from tallwide.training.pilot import flight, pilot_order
+from tallwide.training.pilot import Flight, flight, pilot_order
 from tallwide.training.screening import chance_level, shown_by_more_rows
 
 _PILOT_ROWS, _PILOT_LABELS = 30_000, 75_000
@@ -32,32 +32,23 @@ class Advice:
 
 def scout(order: Order, prepared: Prepared, settings: Settings, sample: Any, sample_rows: int) -> Advice:
     """`sample` is a gathered sample of the rows that are not test rows."""
-    pool, model, train = prepared.pool, settings.model, settings.train
-    rows, names, pilot = pool.count(NOT_TEST), order.predictors.names, pilot_order(order)
-    # Steps that a job lists are its own word on the columns.
-    screening = train.predictors == "auto" and len(names) > 1 and not order.steps
-    own_choice = model.kind == "boosted" and not (model.rounds or order.steps)
-    trending = own_choice and model.trend is None and not model.max_depth and suits_a_trend(model)
-    trending &= len(prepared.class_rows) <= MOST_CLASSES
+    pool, pilot, names = prepared.pool, pilot_order(order), order.predictors.names
+    rows, as_set = pool.count(NOT_TEST), Advice(trend=bool(settings.model.trend))
     size = min(_PILOT_ROWS, max(_PILOT_LABELS // max(len(prepared.class_rows), 1), 5_000))
-    rarest = min(prepared.class_rows, default=rows) / rows
-    limiting = own_choice and train.rows == "auto" and not settings.split.time and rows > 2 * sample_rows
-    limiting &= rarest * sample_rows >= _LEAST_EVENTS and sample_rows > 2 * size
+    screening, trending, limiting = _open_questions(order, prepared, settings, sample_rows, size)
     if sample_rows < _LEAST_ROWS or not (screening or trending or limiting):
-        return Advice(trend=bool(model.trend))
+        return as_set
 
     def run(jobs: dict[Any, Any]) -> dict[Any, Any]:
         return dict(zip(jobs, all_side_by_side(pool.team, sample, jobs.values()), strict=True))
 
-    starts = (False, True) if trending else (bool(model.trend),)
+    starts = (False, True) if trending else (as_set.trend,)
     jobs: dict[Any, Any] = {"chance": partial(chance_level, pilot, size, rows)} if screening else {}
     first = run(jobs | {trend: flight(pilot.tuned(trend=trend), size) for trend in starts})
-    if (with_all := first[starts[0]]) is None:
-        return Advice(trend=bool(model.trend))
-    trend, plain = starts[0], with_all
-    if trending and first[True].scores.loss_less(plain.scores).high < -_TREND_GAIN * plain.scores.loss.value:
-        trend, with_all = True, first[True]
-    pilot = pilot.tuned(trend=trend)
+    if (plain := first[starts[0]]) is None:
+        return as_set
+    trend = _clearly_better(first[True], plain) if trending else as_set.trend
+    pilot, with_all = pilot.tuned(trend=trend), first[trend]
 
     candidates = first.get("chance", []) if with_all.scores.loss.high < with_all.scores.constant_loss else []
     if candidates and rows > 2 * plain.rows:
@@ -65,10 +56,10 @@ def scout(order: Order, prepared: Prepared, settings: Settings, sample: Any, sam
         candidates = [[name for name in each if name not in shown] for each in candidates]
     candidates = [list(each) for each in dict.fromkeys(map(tuple, candidates)) if each]
     orders = [pilot.on(list(set(names) - set(dropped))) for dropped in candidates]
-    limiting &= with_all.converged
-    sizes = [STEP * size, size // STEP] if limiting else []
-    jobs = {("rows", it): flight((*orders, pilot)[0], it) for it in sizes}
+    # The learning curve is measured beside the boldest drop, and holds only if that stands.
+    sizes = {"more": STEP * size, "fewer": size // STEP} if limiting and with_all.converged else {}
     trials = {index: flight(each, size) for index, each in enumerate(orders)}
+    jobs = {name: flight((*orders, pilot)[0], count) for name, count in sizes.items()}
     second = run(jobs | ({0: trials.pop(0)} if trials else {}))
 
     # The validation loss has the last word: many weak predictors can each look like chance and still add up.
@@ -76,11 +67,32 @@ def scout(order: Order, prepared: Prepared, settings: Settings, sample: Any, sam
     second |= run(trials) if trials and second[0].scores.loss.value > most else {}
     harmless = [it for it in range(len(orders)) if it in second and second[it].scores.loss.value <= most]
     advice = Advice(candidates[harmless[0]] if harmless else [], trend)
-    if not limiting or (orders and 0 not in harmless):
-        return advice
-    flights = [second["rows", sizes[1]], second[0] if orders else with_all, second["rows", sizes[0]]]
-    if not all(it.converged for it in flights):
+    curve = [second["fewer"], second.get(0, with_all), second["more"]] if sizes else []
+    if not curve or (orders and 0 not in harmless) or not all(it.converged for it in curve):
         return advice
     return replace(
-        advice, rows=enough_rows([it.rows for it in flights], [it.scores.loss.value for it in flights], rows)
+        advice, rows=enough_rows([it.rows for it in curve], [it.scores.loss.value for it in curve], rows)
     )
+
+
+def _open_questions(
+    order: Order, prepared: Prepared, settings: Settings, sample_rows: int, size: int
+) -> tuple[bool, bool, bool]:
+    """Whether the predictors, the trend and the rows are ours to decide. A job that lists steps has
+    decided."""
+    model, train, columns = settings.model, settings.train, len(order.predictors.names)
+    rows, classes = prepared.pool.count(NOT_TEST), prepared.class_rows
+    tuned = model.kind == "boosted" and not (model.rounds or order.steps)
+    trending = tuned and model.trend is None and not model.max_depth and suits_a_trend(model)
+    limiting = (
+        tuned and train.rows == "auto" and not settings.split.time and rows > 2 * sample_rows > 4 * size
+    )
+    return (
+        train.predictors == "auto" and columns > 1 and not order.steps,
+        trending and len(classes) <= MOST_CLASSES and columns <= MOST_COLUMNS,
+        limiting and min(classes, default=rows) / rows * sample_rows >= _LEAST_EVENTS,
+    )
+
+
+def _clearly_better(first: Flight, second: Flight) -> bool:
+    return first.scores.loss_less(second.scores).high < -_TREND_GAIN * second.scores.loss.value

@@ -99,7 +99,7 @@ def _in_hidden_pairs(model: Ensemble, batch: Batch, real: set[str]) -> set[str]:
     # Which side of its median each value is on: blind to outliers, and to the values that stand for nulls.
     sides = np.sign(values - np.median(values[:, :2_000], axis=1, keepdims=True))
     sides -= sides.mean(axis=1, keepdims=True)
-    return set(names[kept][pair_evidence(sides, residuals).max(axis=1) > 0])
+    return set(names[kept][np.flatnonzero(pair_evidence(sides, residuals).max(axis=1) > 0)])
 
 
 def _unusual_rows(values: np.ndarray) -> int:

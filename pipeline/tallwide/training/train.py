@@ -1,7 +1,6 @@
 """The stages of `train`, in order."""
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -53,11 +52,14 @@ def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = 
         _learn(taught, each, journal.within(index)) for index, each in enumerate([settings, *blended])
     ]
     first = learnings[0]
-    # Each job has as many members, so that each has an equal say.
-    size = math.lcm(*(len(each.members.fits) for each in learnings))
-    fits = [it for each in learnings for it in each.members.fits * (size // len(each.members.fits))]
-    model = Ensemble.averaging([it.model for it in fits])
-    model = replace(model, members=[replace(it, odds=odds) for it in model.members])
+    fits = [it for each in learnings for it in each.members.fits]
+    # Each job has an equal say, however many members it has.
+    members = [
+        replace(it.model.members[0], odds=odds, weight=len(first.members.fits) / len(each.members.fits))
+        for each in learnings
+        for it in each.members.fits
+    ]
+    model = replace(Ensemble.averaging([it.model for it in fits]), members=members)
     model, left_out = with_roles(model, prepared, first.screened)
 
     gains = merge_all(

@@ -52,15 +52,13 @@ def fit(lesson: Lesson) -> Fitted:
     count = min(math.ceil(recipe.outcome.rows / lesson.block_rows), fixed or MAX_ROUNDS)
     blocks = [lesson.rows.part(index / count, (index + 1) / count) for index in range(count)]
     steps = _steps(count, fixed or lesson.most_rounds or MAX_ROUNDS, in_cluster=isinstance(pool, ClusterPool))
-    stopping, small = None, small_trees(parameters, lesson.settings, recipe.outcome.rows)
+    small = small_trees(parameters, lesson.settings, recipe.outcome.rows)
+    stopping = None
     if not fixed:
-        rate = parameters["learning_rate"]
         every_block_seen = sum(steps[: count - 1]) + 1 if lesson.use_every_row else 0
-        # The more a round costs, the more it must gain.
-        tolerance = float(np.interp(np.log(recipe.outcome.rows), np.log([3e4, 3e5]), [1e-4, 2e-4]))
-        tolerance *= _AFTER_A_TREND * math.sqrt(len(constant)) if trend else 1
-        stride = max(1, min(10, round(0.6 / rate)))
-        stopping = Stopping(stride, round(3 / rate), tolerance, every_block_seen, bool(small))
+        stopping = _stopping(
+            parameters["learning_rate"], recipe.outcome.rows, start, every_block_seen, bool(small)
+        )
 
     rotation = Rotation(lesson, link, start, blocks)
     grown: list[Grown] = []
@@ -99,15 +97,23 @@ def fit(lesson: Lesson) -> Fitted:
         if len(segments) >= count
         else pool.count(lesson.rows.part(0, len(segments) / count))
     )
-    chosen = {name: parameters[name] for name in ("max_depth", "learning_rate", "objective")}
-    return Fitted(
-        trees,
-        used,
-        {"rounds": kept, **chosen, "blocks": count, "trend": bool(trend)}
-        | ({"timed_out": True} if timed_out else {}),
-        gains,
-        {"rounds": kept},
-    )
+    details = {"rounds": kept} | {
+        name: parameters[name] for name in ("max_depth", "learning_rate", "objective")
+    }
+    details |= {"blocks": count, "trend": bool(trend)} | ({"timed_out": True} if timed_out else {})
+    settled: dict[str, Any] = {"rounds": kept}
+    if stopping and small:
+        details["small_rounds"] = small_rounds = min(stopping.small_rounds, kept)
+        # A refit has one shape of tree, and a full one does about the work of two small ones.
+        settled = {"rounds": 2 * kept - small_rounds, "params": small}
+    return Fitted(trees, used, details, gains, settled)
+
+
+def _stopping(rate: float, rows: int, start: Start, earliest: int, small: bool) -> Stopping:
+    """The more a round costs, and the less a trend has left for it, the more it must gain."""
+    tolerance = float(np.interp(np.log(rows), np.log([3e4, 3e5]), [1e-4, 2e-4]))
+    tolerance *= _AFTER_A_TREND * math.sqrt(len(start.constant)) if start.trend else 1
+    return Stopping(max(1, min(10, round(0.6 / rate))), round(3 / rate), tolerance, earliest, small)
 
 
 def _placed(lesson: Lesson) -> Lesson:

@@ -51,8 +51,7 @@ def page(result: Mapping[str, Any]) -> Page:
     ]
     how = (
         f"Every fit is scored on the same {result['assessment_rows']:,} rows, none of them test rows. "
-        "Bands are 95% "
-        "intervals; dashes are forecasts, with their 90% range. "
+        "Bands are 95% intervals; dashes are forecasts, with their 90% range. "
         f"A constant prediction scores {figure(result['constant_loss'])}."
     )
     sections = [
