@@ -37,6 +37,11 @@ os.environ.update(
 os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(prefix="cache-")
 atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"])
 
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 QUICK = {"model": {"rounds": 20, "learning_rate": 0.3, "max_depth": 4}, "train": {"predictors": "all"}}
 
 

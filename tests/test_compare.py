@@ -115,6 +115,7 @@ def test_the_default_panel_and_its_blend_ignore_test_rows():
     pd.testing.assert_frame_equal(first.model.predict(frame), second.model.predict(frame))
 
 
+@pytest.mark.slow
 def test_knn_on_principal_components_matches_the_published_accuracy(public):
     candidate = {"kind": "knn", "steps": ["yeo_johnson", "pca"]}
     result = tallwide.compare(

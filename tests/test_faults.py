@@ -12,7 +12,7 @@ import pytest
 
 import faults
 import tallwide
-from conftest import command, command_json, make_frame, write_parts
+from conftest import command, command_json, make_frame, slow, write_parts
 from hosts import Hosts, free_port
 
 
@@ -40,9 +40,9 @@ def until(condition):
     ("victim", "blow"),
     [
         ("worker", signal.SIGKILL),
-        ("worker", signal.SIGSTOP),
+        slow("worker", signal.SIGSTOP),
         ("client", signal.SIGKILL),
-        ("scheduler", signal.SIGKILL),
+        slow("scheduler", signal.SIGKILL),
     ],
 )
 def test_the_job_resumes_to_the_same_model(job, hosts, tmp_path, victim, blow):
@@ -58,7 +58,7 @@ def test_the_job_resumes_to_the_same_model(job, hosts, tmp_path, victim, blow):
     assert not list(tmp_path.glob("store-cache/tallwide/*"))
 
 
-@pytest.mark.parametrize("fixed_port", [False, True])
+@pytest.mark.parametrize("fixed_port", [slow(False), True])
 def test_two_jobs_share_a_cluster(job, hosts, tmp_path, fixed_port):
     hosts.wait_for_workers()
     twin = job.with_name("twin.toml")

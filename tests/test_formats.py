@@ -19,7 +19,7 @@ def test_predictions_are_unchanged(saved):
     rows = pd.DataFrame(json.loads((saved.parent / "rows.json").read_text())).astype(
         {"when": "datetime64[s]"}
     )
-    expected = pd.read_csv(saved).select_dtypes(["number", "bool"]).dropna(axis=1)
+    expected = pd.read_csv(saved, dtype={"contact": str}).select_dtypes(["number", "bool"]).dropna(axis=1)
     predicted = tallwide.load(saved.with_suffix("")).predict(rows)
     pd.testing.assert_frame_equal(predicted[expected.columns], expected, check_dtype=False, atol=1e-5)
 

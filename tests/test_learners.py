@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import tallwide
-from conftest import make_frame
+from conftest import make_frame, slow
 from tallwide.settings import catalogue
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -23,7 +23,7 @@ def frame_with(classes, rows, seed=0):
 
 
 @pytest.mark.parametrize("kind", catalogue.names(catalogue.LEARNERS))
-@pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.parametrize("classes", [0, slow(2), 3])
 def test_learns_saves_and_loads(kind, classes, tmp_path):
     result = tallwide.train(
         frame_with(classes, 2500), "y", model=kind, out=tmp_path / "m", train=ALL | {"folds": 1}
@@ -38,7 +38,7 @@ def test_learns_saves_and_loads(kind, classes, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "classes"), [("linear", 3), ("tree", 0), ("forest", 3), ("pls", 2), ("neural", 2)]
+    ("kind", "classes"), [("linear", 3), ("tree", 0), slow("forest", 3), ("pls", 2), slow("neural", 2)]
 )
 def test_across_the_cluster_any_order_of_rows_gives_one_model(kind, classes):
     frame = frame_with(classes, 155_000)

@@ -102,7 +102,7 @@ def test_holidays_reach_years_not_trained_on():
     frame = pd.DataFrame(
         {
             "day": days,
-            "y": 0.5 + ((days.month == 11) & (days.dayofweek == 3) & (days.day > 21) & (days.day < 29)),
+            "y": 0.5 + ((days.month == 11) & (days.day_of_week == 3) & (days.day > 21) & (days.day < 29)),
         }
     )
     model = tallwide.train(frame, "y", preprocess={"steps": [{"kind": "holidays", "country": "US"}]}).model

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tallwide
-from conftest import make_frame
+from conftest import make_frame, slow
 from tallwide import InputError
 from tallwide.journal import Journal
 
@@ -36,9 +36,9 @@ def planted(case, rows=16_000):
     ("case", "verdict"),
     [
         ("many weak columns", "predictors"),
-        ("wiggly, with redundant columns", "rows"),
+        slow("wiggly, with redundant columns", "rows"),
         ("wiggly, with every column needed", "rows"),
-        ("one plain column", "neither"),
+        slow("one plain column", "neither"),
         ("pure noise", "neither"),
     ],
 )

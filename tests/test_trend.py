@@ -55,6 +55,7 @@ def test_a_weak_predictor_that_the_pilot_misses_is_kept():
     assert "x1" in result.predictors and len(result.left_out) >= 4
 
 
+@pytest.mark.slow
 def test_a_time_split_refits_with_the_small_trees_that_it_chose():
     frame = smooth(100_000).assign(day=np.arange(100_000), y=lambda it: it.y - it.x2 * it.x3)
     refitted, random = (

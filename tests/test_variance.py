@@ -51,7 +51,7 @@ def test_unbalanced_designs_agree_with_statsmodels(nested):
     formulas = {"a": "0 + C(a)", "b": "0 + C(a):C(b)" if nested else "0 + C(b)"}
     theirs = smf.mixedlm(
         "y ~ 1", frame.assign(y=frame.y - 1e6), groups=np.ones(250), vc_formula=formulas
-    ).fit(method="nm", maxiter=999, xtol=1e-7, ftol=1e-12)
+    ).fit(method="nm", maxiter=999, ftol=1e-12)
     np.testing.assert_allclose(
         list(deviations(ours).values()), np.sqrt([*theirs.vcomp, theirs.scale]), rtol=1e-3
     )
@@ -66,6 +66,7 @@ def test_the_books_assay_is_recovered():
         assert component["low"] < share < component["high"] < component["low"] + 0.05
 
 
+@pytest.mark.slow
 def test_more_levels_than_are_kept():
     draw = np.random.default_rng(0)
     frame = pd.DataFrame({"a": np.arange(2_400_000) // 4, "b": np.arange(2_400_000) // 2 % 2})
