@@ -76,7 +76,7 @@ if __name__ == "__main__":
         "--folder", type=Path, default=DEFAULT_FOLDER, help="for tables; a cluster must see it too"
     )
     parser.add_argument("--scheduler", help="a running cluster; give its size as --workers")
-    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--rows", type=int, default=250_000)
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     given = parser.parse_args()
     given.folder.mkdir(exist_ok=True)
