@@ -13,7 +13,12 @@ _FLAGS = ("--target", "y", "--split-column", "split")
 
 def curve(folder: Path) -> None:
     data = write_table("mixed", 1_000_000, folder / "mixed-1000000")
-    trees = {"model_rounds": CURVE_ROUNDS, "model_max_depth": 6, "model_learning_rate": 0.1, "train_predictors": "all"}
+    trees = {
+        "model_rounds": CURVE_ROUNDS,
+        "model_max_depth": 6,
+        "model_learning_rate": 0.1,
+        "train_predictors": "all",
+    }
     grid = {"study_rows": SIZES, "study_repeats": 1, "study_predictors": "all"}
     ours = tallwide("study", "size", data, *_FLAGS, "--model", "boosted", **grid, **trees)
     _against("curve", data, ours, {"loss": ours.result["points"][-1]["loss"]}, "sklearn_curve", "dask_curve")

@@ -55,7 +55,9 @@ class Order:
             kinds, {name: getattr(types[name], "tz", None) for name in kinds if kinds[name] == "time"}
         )
         train, chosen = settings.train, settings.model
-        if train.predictors == "all" and learner(chosen.kind).for_trees:
+        # Sampling columns slows learning, which a fixed number of rounds cannot make up for.
+        fixed = chosen.kind == "boosted" and chosen.rounds
+        if fixed or (train.predictors == "all" and learner(chosen.kind).for_trees):
             chosen = chosen.model_copy(
                 update={"params": {"colsample_bytree": 1.0, "colsample_bynode": 1.0} | chosen.params}
             )
