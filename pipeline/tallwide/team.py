@@ -15,8 +15,10 @@ from distributed import Client, Future, KilledWorker
 from tallwide import progress
 from tallwide.errors import SchedulerLost, WorkerLost
 from tallwide.settings.schema import Cluster
+from tallwide.summaries import merge_all
 
 _ROLL_CALL_SECONDS = 0.5
+_FAN_IN = 4
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,13 @@ class Team:
             # A task, unlike scattered data, is simply run again if its worker is lost.
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.submit(partial(pickle.loads, pickle.dumps(value)))
+
+    def merging(self, summaries: list[Future], until: int = 1) -> list[Future]:
+        """Merges on the workers, a few at a time, until no more than `until` are left."""
+        while len(summaries) > until:
+            groups = (summaries[start : start + _FAN_IN] for start in range(0, len(summaries), _FAN_IN))
+            summaries = [self.submit(merge_all, group) for group in groups]
+        return summaries
 
     def spread(self, sizes: Sequence[int]) -> list[str]:
         """A worker for each size, so that every thread gets an even share."""

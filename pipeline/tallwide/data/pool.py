@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tallwide.team import Team
 
 T = TypeVar("T")
-_FAN_IN = 8
+_MERGED_BY_CLIENT = 8
 
 
 class Change(Protocol):
@@ -215,10 +215,7 @@ class ClusterPool(Pool):
         return self.team.submit(partial(_join, size), *pieces, on=self.addresses[0])
 
     def merged(self, handles: list[Any]) -> Any:
-        while len(handles) > _FAN_IN:
-            groups = (handles[start : start + _FAN_IN] for start in range(0, len(handles), _FAN_IN))
-            handles = [self.team.submit(merge_all, group) for group in groups]
-        return merge_all(self.fetch(handles))
+        return merge_all(self.fetch(self.team.merging(handles, until=_MERGED_BY_CLIENT)))
 
     def _key_at(self, rows: Selection, rank: int) -> int:
         count = self.count(rows)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -12,11 +12,25 @@ from tallwide.data.batch import Batch, Selection
 from tallwide.learners.lesson import Examples, Feed, Fitted, Lesson, Predictor
 from tallwide.learners.links import Link
 from tallwide.metrics.scores import row_losses
+from tallwide.preprocess.arrays import Learned
 from tallwide.preprocess.outcome import Outcome
 
 T = TypeVar("T")
 VALIDATION_ROWS = 4_000
 _PATIENCE = 2
+
+
+class JsonPredictor(Learned):
+    """A predictor that saves as one JSON file. Its learner's file gives `restore` a name."""
+
+    form: ClassVar[str]
+
+    def saved(self) -> tuple[dict[str, Any], list[bytes]]:
+        return {"form": self.form}, [self.model_dump_json().encode()]
+
+    @classmethod
+    def restore(cls, description: dict[str, Any], parts: list[bytes]) -> Self:
+        return cls.model_validate_json(parts[0])
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,14 @@ from tallwide.errors import InputError
 from tallwide.metrics.estimate import BUCKETS, bounded, jackknife
 from tallwide.metrics.scores import kappa
 from tallwide.model.ensemble import buckets_of
-from tallwide.settings.schema import Compare, Settings
+from tallwide.settings.schema import Settings
 from tallwide.studies.modes import find_valley
-from tallwide.studies.resampling import enough_of, resamples
+from tallwide.studies.resampling import study_folds
 from tallwide.studies.runner import Runner
 from tallwide.studies.trial import Trial
 from tallwide.summaries import merge_all
 
 APPROACHES = ("regression", "two classes", "three classes", "middle left out")
-_FOLDS = 5
-_ASSESSED_ROWS = 30_000
 _SAMPLE_ROWS = 200_000
 _HISTOGRAM_BINS = 400
 _CLASS = "\0class"
@@ -104,10 +102,8 @@ def study_bins(prepared: Prepared, settings: Settings, started: float) -> dict[s
     )
     three, extremes = replace(two, three=True), pool.where(two)
 
-    trials = []
-    for index, resample in enumerate(
-        enough_of(resamples(prepared, settings, Compare(), _FOLDS, runner.rows), prepared, _ASSESSED_ROWS)
-    ):
+    trials, drawn = [], study_folds(prepared, settings)
+    for index, resample in enumerate(drawn):
         order = resample.order(runner.whole)
         for name, binning in zip(APPROACHES, (None, two, three, two), strict=True):
             only = two if name == APPROACHES[-1] else None
@@ -131,7 +127,7 @@ def study_bins(prepared: Prepared, settings: Settings, started: float) -> dict[s
 
     # Only the folds that every approach finished, so that all are on the same rows.
     names = [name for name in APPROACHES if (name, 0) in runner.findings]
-    folds = [it for it in range(_FOLDS) if all((name, it) in runner.findings for name in names)]
+    folds = [it for it in range(len(drawn)) if all((name, it) in runner.findings for name in names)]
     readings = {name: merge_all(runner.findings[name, it].readings for it in folds) for name in names}
     result, valley = runner.finish(), find_valley(values)
     counts, bars = np.histogram(values, 40, (edges[0], edges[-1]))

@@ -18,7 +18,6 @@ _SKETCH = 4_096
 _MOST_NUMBERS = 8_000_000
 _MOST_CELLS = 1_000_000
 _ENOUGH_LEVELS = 5_000
-_FAN_IN = 4
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,7 @@ def gather_cells(design: Design, source: Source, team: Team) -> tuple[Any, np.nd
 
     def over_source(function: Callable[..., Any]) -> Any:
         futures = [team.submit(partial(function, it), source.payloads_of(it)) for it in partitions]
-        while len(futures) > 1:
-            futures = [
-                team.submit(merge_all, futures[it : it + _FAN_IN]) for it in range(0, len(futures), _FAN_IN)
-            ]
-        return futures[0]
+        return team.merging(futures)[0]
 
     if (survey := team.result(over_source(partial(_survey, design)))) is None:
         return None

@@ -10,16 +10,14 @@ from tallwide.data.prepare import Prepared
 from tallwide.data.sieves import HasLevel
 from tallwide.errors import InputError
 from tallwide.metrics.scores import Scores
-from tallwide.settings.schema import Compare, Settings
+from tallwide.settings.schema import Settings
 from tallwide.studies.clusters import find_clusters
-from tallwide.studies.resampling import enough_of, resamples
+from tallwide.studies.resampling import study_folds
 from tallwide.studies.runner import Runner
 from tallwide.studies.trial import Trial
 from tallwide.summaries import merge_all
 
 MAX_SEGMENTS = 100
-_FOLDS = 5
-_ASSESSED_ROWS = 30_000
 _LEAST_ROWS = 30
 _SOURCES = 3
 """With so few segments, each is also tried with a model of the others alone."""
@@ -46,7 +44,7 @@ class _Rows:
 def study_local(prepared: Prepared, settings: Settings, started: float) -> dict[str, Any]:
     pool, column = prepared.pool, settings.study.segment
     runner = Runner(prepared, settings, "local", started, [column] if column else [])
-    drawn = enough_of(resamples(prepared, settings, Compare(), _FOLDS, runner.rows), prepared, _ASSESSED_ROWS)
+    drawn = study_folds(prepared, settings)
     segments = _segments(prepared, settings)
     pools = {name: pool.where(rows) for name, rows in segments.items()}
     sizes = {name: count for name, it in pools.items() if (count := it.count(NOT_TEST))}

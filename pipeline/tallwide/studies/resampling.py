@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tallwide.data.batch import Batch, Selection
+from tallwide.data.batch import NOT_TEST, Batch, Selection
 from tallwide.data.prepare import Prepared
 from tallwide.errors import InputError
 from tallwide.settings.schema import Compare, Settings
@@ -13,6 +13,7 @@ from tallwide.training.fitting import Order
 _SLOTS = 1_000
 _STOPPING_SHARE, _STOPPING_ROWS = 0.15, 40_000
 _ASSESSED_PAST = 0.5
+_STUDY_FOLDS, _STUDY_ROWS = 5, 30_000
 _WEIGHT = "\0bootstrap weight"
 
 
@@ -79,6 +80,12 @@ def enough_of(found: list[Resample], prepared: Prepared, rows: int) -> list[Resa
     """The first resamples, until they assess this many rows."""
     assessed = np.cumsum([prepared.pool.count(it.assessment) for it in found])
     return found[: int(assessed.searchsorted(rows)) + 1]
+
+
+def study_folds(prepared: Prepared, settings: Settings) -> list[Resample]:
+    """For a study that compares fits on the same rows: of five folds, as many as it needs."""
+    found = resamples(prepared, settings, Compare(), _STUDY_FOLDS, prepared.pool.count(NOT_TEST))
+    return enough_of(found, prepared, _STUDY_ROWS)
 
 
 def _selection(slots: np.ndarray) -> Selection:

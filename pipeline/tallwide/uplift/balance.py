@@ -11,18 +11,17 @@ from tallwide.data.pool import ClusterPool
 from tallwide.errors import InputError, listing
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import scores_of
-from tallwide.settings.schema import Augment, Model
+from tallwide.settings.schema import Augment
 from tallwide.training.fitting import Order
 from tallwide.training.pilot import PILOT
 from tallwide.uplift.arms import Arms
-from tallwide.uplift.crossfit import Crossed, cross_fit
+from tallwide.uplift.crossfit import Crossed, cross_fit, linear_if_narrow
 
 _ROWS = 200_000
 _CONFIDENCE = 0.999
 _LEAST_CHANCE = 0.05
 """Of an arm's overall share. Below it, a row has next to no counterpart in that arm."""
 _MOST_WITHOUT_COUNTERPART = 0.1
-_MOST_LINEAR_COLUMNS = 300
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,7 @@ class Propensity:
 def check_balance(pool: ClusterPool, whole: Order, arms: Arms) -> Propensity:
     rows = pool.sample(NOT_TEST, _ROWS)
     order = replace(whole, target=arms.assigned, rows=rows, augment=Augment(), steps=None)
-    learners = [PILOT.model_copy(update={"max_depth": 3})]
-    learners += [Model(kind="linear")] if len(whole.columns) <= _MOST_LINEAR_COLUMNS else []
+    learners = [PILOT.model_copy(update={"max_depth": 3}), *linear_if_narrow(whole).values()]
     models = cross_fit(
         pool, {it.kind: (replace(order, learner=it), None) for it in learners}, "Checking the arms"
     )

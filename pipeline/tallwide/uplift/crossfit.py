@@ -12,12 +12,14 @@ from tallwide.data.batch import NOT_TEST, Batch, Selection, Sieve
 from tallwide.data.pool import ClusterPool, Pool
 from tallwide.errors import InputError
 from tallwide.model.ensemble import Ensemble
+from tallwide.settings.schema import Model
 from tallwide.summaries import merge_all
 from tallwide.training.fitting import Fit, Order, all_side_by_side, fit
 from tallwide.training.sizing import side_by_side_rows
 
 K = TypeVar("K")
 _MANY_ROWS = 500_000
+_MOST_LINEAR_COLUMNS = 300
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Crossed:
             if len(chosen := rows.positions(batch.keys, batch.places)):
                 predictions[chosen] = model.predict(batch.take(chosen, model.predictors).columns, len(chosen))
         return predictions
+
+
+def linear_if_narrow(order: Order) -> dict[str, Model]:
+    """A linear learner to try beside trees, unless the table is too wide for it to be quick."""
+    return {"linear": Model(kind="linear")} if len(order.columns) <= _MOST_LINEAR_COLUMNS else {}
 
 
 def cross_fit(

@@ -20,7 +20,7 @@ from tallwide.settings.schema import Augment, Model
 from tallwide.training.fitting import Order
 from tallwide.uplift.arms import Arms
 from tallwide.uplift.balance import Propensity
-from tallwide.uplift.crossfit import Crossed, cross_fit
+from tallwide.uplift.crossfit import Crossed, cross_fit, linear_if_narrow
 
 SAME, TWO_MODEL = "the same for everyone", "two-model difference"
 _DIRECT = {
@@ -28,7 +28,6 @@ _DIRECT = {
     "doubly robust, linear": ("linear",),
     "doubly robust, trees and linear": ("trees", "linear"),
 }
-_MOST_LINEAR_COLUMNS = 300
 _CONFIDENCE = 0.995
 
 
@@ -66,8 +65,7 @@ def fit_effects(pool: ClusterPool, whole: Order, arms: Arms, method: str) -> lis
         "reg_lambda": 100,
         "colsample_bytree": 1.0,
     }
-    learners = {"trees": Model(max_depth=3, learning_rate=0.08, params=leaves)}
-    learners |= {"linear": Model(kind="linear")} if len(whole.columns) <= _MOST_LINEAR_COLUMNS else {}
+    learners = {"trees": Model(max_depth=3, learning_rate=0.08, params=leaves)} | linear_if_narrow(whole)
     orders: dict[tuple[int, str], tuple[Order, None]] = {}
     targets = {
         arm: Target(name=score_column(arm), kind="number", weight=whole.target.weight)

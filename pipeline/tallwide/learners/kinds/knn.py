@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from tallwide.learners.bounded import Sample, fit_bounded
+from tallwide.learners.bounded import JsonPredictor, Sample, fit_bounded
 from tallwide.learners.lesson import Fitted, Learner, Lesson, Predictor
-from tallwide.preprocess.arrays import Array, Learned
+from tallwide.preprocess.arrays import Array
 from tallwide.settings.options import Options
 
 _NEIGHBOURS = (2, 3, 5, 9, 15, 25, 45, 80, 150)
@@ -21,7 +21,8 @@ class Settings(Options):
     """How many."""
 
 
-class Neighbours(Learned):
+class Neighbours(JsonPredictor):
+    form = "knn"
     features: Array
     values: Array
     """The outcome, or class indicators."""
@@ -45,12 +46,8 @@ class Neighbours(Learned):
         votes = np.einsum("rn,rnv->rv", weights, self.values[nearest]) + self.prior
         return votes / (weights.sum(axis=1, keepdims=True) + self.prior.sum())
 
-    def saved(self) -> tuple[dict[str, Any], list[bytes]]:
-        return {"form": "knn"}, [self.model_dump_json().encode()]
 
-
-def restore(description: dict[str, Any], parts: list[bytes]) -> Neighbours:
-    return Neighbours.model_validate_json(parts[0])
+restore = Neighbours.restore
 
 
 def fit(lesson: Lesson) -> Fitted:

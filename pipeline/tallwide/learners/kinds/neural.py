@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from tallwide.data.batch import Batch, Selection
-from tallwide.learners.bounded import VALIDATION_ROWS, loss_on, marginal_gains
+from tallwide.learners.bounded import VALIDATION_ROWS, JsonPredictor, loss_on, marginal_gains
 from tallwide.learners.lesson import Feed, Fitted, Learner, Lesson
 from tallwide.learners.links import Link
-from tallwide.preprocess.arrays import Array, Learned
+from tallwide.preprocess.arrays import Array
 from tallwide.settings.options import Options
 
 _BLOCK_CELLS = 4_000_000
@@ -33,7 +33,8 @@ class Settings(Options):
     """How many blocks to learn from, going round. Unset, validation rows say when to stop."""
 
 
-class Network(Learned):
+class Network(JsonPredictor):
+    form = "neural"
     weights: list[Array]
     biases: list[Array]
     link: Link
@@ -44,12 +45,8 @@ class Network(Learned):
             values = np.maximum(values @ weights + biases, 0)
         return self.link.predictions(values @ self.weights[-1] + self.biases[-1])
 
-    def saved(self) -> tuple[dict[str, Any], list[bytes]]:
-        return {"form": "neural"}, [self.model_dump_json().encode()]
 
-
-def restore(description: dict[str, Any], parts: list[bytes]) -> Network:
-    return Network.model_validate_json(parts[0])
+restore = Network.restore
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from tallwide.learners.bounded import Sample, fit_bounded
+from tallwide.learners.bounded import JsonPredictor, Sample, fit_bounded
 from tallwide.learners.kinds.linear import Linear, fit_to_scores
 from tallwide.learners.lesson import Fitted, Learner, Lesson, Predictor
 from tallwide.learners.links import Link
-from tallwide.preprocess.arrays import Array, Learned
+from tallwide.preprocess.arrays import Array
 from tallwide.preprocess.levels import folds_of
 from tallwide.settings.options import Options
 
@@ -30,7 +30,8 @@ class Settings(Options):
     """The kernel's sharpness. Unset, it suits the distances between rows."""
 
 
-class Kernel(Learned):
+class Kernel(JsonPredictor):
+    form = "svm"
     landmarks: Array
     gamma: float
     coefficients: Array
@@ -41,12 +42,8 @@ class Kernel(Learned):
         pieces = np.split(features, range(2_000, len(features), 2_000))
         return np.vstack([linear.predict(_kernel(it, self.landmarks, self.gamma)) for it in pieces])
 
-    def saved(self) -> tuple[dict[str, Any], list[bytes]]:
-        return {"form": "svm"}, [self.model_dump_json().encode()]
 
-
-def restore(description: dict[str, Any], parts: list[bytes]) -> Kernel:
-    return Kernel.model_validate_json(parts[0])
+restore = Kernel.restore
 
 
 def fit(lesson: Lesson) -> Fitted:
