@@ -2,29 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
 from tallwide.data.batch import Batch, Selection
+from tallwide.learners.interactions import LINE, Term, probes, promising_terms
 from tallwide.learners.lesson import Feed
 from tallwide.learners.links import Link
 from tallwide.learners.trend import CELLS, Grid, Trend
 from tallwide.preprocess.numbers import BEYOND
 from tallwide.preprocess.recipe import Recipe
 
-MOST_CLASSES, MOST_COLUMNS = 12, 3_000
+MOST_CLASSES = 12
 _KNOTS = (2, 4, 7, 13, 25)
 # What a curve, and each of its knots, must gain, in units of the noise's variance.
 _CURVE_PRICE, _KNOT_PRICE = 6.0, 2.5
 _LONGEST_STEP = 2.0
-_MOST_NEW_PAIRS = 32
-_PAIR_CELLS = 3_000_000
+_MOST_NEW_TERMS = 48
+_MOST_SWEEPS, _WORTH_A_SWEEP = 4, 4
+_SEARCHED_CELLS = 3_000_000
 
 
 def trend_features(recipe: Recipe) -> np.ndarray:
     """All but the second copy of a column with nulls."""
-    cuts = (each for encoder in recipe.encoders for each in getattr(encoder, "cuts", []))
-    return np.flatnonzero([not (len(each) and each[-1] > BEYOND / 4) for each in cuts])
+    return np.flatnonzero([not (len(each) and each[-1] > BEYOND / 4) for each in recipe.cuts])
 
 
 def fit_trend(feed: Feed, link: Link, rows: Selection, batch: Batch) -> tuple[Trend | None, np.ndarray]:
@@ -39,31 +41,25 @@ def fit_trend(feed: Feed, link: Link, rows: Selection, batch: Batch) -> tuple[Tr
         examples.weights.astype(np.float32) if np.ptp(examples.weights) else None,
         np.tile(start[:, None], len(examples.keys)),
     )
-    singles = [(index,) for index in range(len(grid.features))]
     for _ in range(2):
-        state.sweep(singles)
-    state.sweep([*state.terms, *state.new_pairs()])
-    state.sweep([*state.terms, *state.new_pairs()])
-    if not (terms := list(state.terms)):
-        return None, np.zeros(examples.features.shape[1])
-    used, gains = sorted({index for term in terms for index in term}), np.zeros(examples.features.shape[1])
-    for term in terms:
-        gains[grid.features[list(term)]] += state.gains[term] / len(term)
+        state.sweep([((index, LINE),) for index in range(len(grid.features))])
+    for sweep in range(_MOST_SWEEPS):
+        new = state.new_terms(triples=sweep > 0)
+        if sweep > 1 and len(new) < _WORTH_A_SWEEP:
+            break
+        state.sweep([*state.terms, *new])
+    gains = np.zeros(examples.features.shape[1])
+    if not (terms := {term: [index for index, _ in term] for term in state.terms}):
+        return None, gains
+    used = sorted({index for indices in terms.values() for index in indices})
+    for term, indices in terms.items():
+        gains[grid.features[indices]] += state.gains[term] / len(term)
     trend = Trend(
         grid=grid.only(used),
-        terms=[tuple(map(used.index, term)) for term in terms],
-        curves=np.concatenate([state.terms[term] for term in terms]),
+        terms=[tuple(map(used.index, indices)) for indices in terms.values()],
+        curves=np.concatenate(list(state.terms.values())),
     )
     return trend, gains * feed.recipe.outcome.rows / len(examples.keys)
-
-
-def pair_evidence(values: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """For each two rows of centred values, how far beyond chance their product follows the residuals."""
-    values = values[:MOST_COLUMNS]
-    weighted = values * ((residuals - residuals.mean()) / (residuals.std() or 1)).astype(np.float32)
-    evidence = np.abs(weighted @ values.T) / np.sqrt(weighted**2 @ (values**2).T + 1e-30)
-    np.fill_diagonal(evidence, 0)
-    return evidence - np.sqrt(4 * np.log(len(evidence) + 1)) - 1
 
 
 @dataclass
@@ -74,30 +70,34 @@ class _Backfit:
     weights: np.ndarray | None
     margins: np.ndarray
     """A row for each output."""
-    terms: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict)
-    gains: dict[tuple[int, ...], float] = field(default_factory=dict)
+    terms: dict[Term, np.ndarray] = field(default_factory=dict)
+    gains: dict[Term, float] = field(default_factory=dict)
+    """Of every term that has been tried."""
     bases: dict[int, list[np.ndarray]] = field(default_factory=dict)
 
-    def sweep(self, terms: Sequence[tuple[int, ...]]) -> None:
+    def sweep(self, terms: Sequence[Term]) -> None:
         for term in terms:
-            curves = self.terms.get(term)
-            if is_new := curves is None:
+            sides = [*range(1, len(term)), 0]
+            if (curves := self.terms.get(term)) is None:
                 curves = np.zeros((len(term), len(self.margins), CELLS), np.float32)
-                curves[1:] = self._line(term[-1])
-            assert curves is not None
-            for side in [0] if len(term) == 1 else [0, 1, 0] if is_new else [1, 0]:
-                self.gains[term] = self._step(term, curves, side)
+                for side in sides[:-1]:
+                    curves[side] = probes(self._line(term[side][0]))[term[side][1]]
+                sides = [0, *sides] if len(term) > 1 else sides
             self.terms[term] = curves
-            if not curves.any(axis=(1, 2)).all():
-                del self.terms[term]
+            for side in sides:
+                self.gains[term] = self._step([index for index, _ in term], curves, side)
+                if not curves[side].any():
+                    del self.terms[term]
+                    break
 
-    def new_pairs(self) -> list[tuple[int, ...]]:
-        rows = slice(_PAIR_CELLS // len(self.cells))
-        values = np.array([self._line(index)[cells[rows]] for index, cells in enumerate(self.cells)])
-        evidence = np.triu(np.max([pair_evidence(values, it[rows]) for it in self._gradients()[0]], axis=0))
-        found = np.argwhere(evidence > 0)
-        pairs = map(tuple, found[np.argsort(-evidence[tuple(found.T)].round(3), kind="stable")].tolist())
-        return [pair for pair in pairs if pair not in self.terms][:_MOST_NEW_PAIRS]
+    def new_terms(self, triples: bool) -> list[Term]:
+        rows = slice(_SEARCHED_CELLS // len(self.cells))
+        lines = np.array([self._line(index)[cells[rows]] for index, cells in enumerate(self.cells)])
+        used = np.zeros(len(lines))
+        for term in self.terms:
+            used[[index for index, _ in term]] += self.gains[term]
+        found = promising_terms(lines, self._gradients()[0][:, rows], used, triples)
+        return [term for term in found if term not in self.gains][:_MOST_NEW_TERMS]
 
     def _line(self, index: int) -> np.ndarray:
         """Each cell's rank, centred."""
@@ -112,12 +112,13 @@ class _Backfit:
             else (slopes * self.weights, curvatures * self.weights)
         )
 
-    def _step(self, term: tuple[int, ...], curves: np.ndarray, side: int) -> float:
+    def _step(self, term: list[int], curves: np.ndarray, side: int) -> float:
         index, (slopes, curvatures) = term[side], self._gradients()
         cells, gain = self.cells[index].astype(np.intp), 0.0
         for output, (slope, curvature) in enumerate(zip(slopes, curvatures, strict=True)):
             noise = float(slope @ slope / curvature.sum())
-            other = curves[1 - side, output].take(self.cells[term[1 - side]]) if len(term) > 1 else None
+            others = [curves[it, output].take(self.cells[term[it]]) for it in range(len(term)) if it != side]
+            other = reduce(np.multiply, others) if others else None
             if other is not None:
                 slope, curvature = slope * other, curvature * other**2
             old, weights = curves[side, output], np.bincount(cells, curvature, CELLS)

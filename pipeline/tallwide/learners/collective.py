@@ -1,10 +1,13 @@
 """Running one step on all workers at once, joined by XGBoost's own channel."""
 
+import os
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from tallwide.data.pool import ClusterPool, Pool
@@ -30,9 +33,28 @@ def together(pool: Pool, step: Callable[..., Any], *handles: Sequence[Any]) -> A
         address["dmlc_timeout"] = round(3 * settings.hang_seconds)
         channels = [address | {"dmlc_task_id": f"{rank:06}"} for rank in ranks]
         trackers = [tracker] + [None] * (len(ranks) - 1)
-        return pool.fetch(
-            pool.each(partial(_joined, step), channels, list(_worker_ports(pool)), trackers, *handles)
-        )[0]
+        seats = (channels, list(_worker_ports(pool)), _cores(pool), trackers)
+        return pool.fetch(pool.each(partial(_joined, step), *seats, *handles))[0]
+
+
+def _cores(pool: ClusterPool) -> list[set[int]]:
+    """Cores of its own for each worker, if ours fill the machine.
+
+    Workers wake each other at every split, and Linux then tends to run both on one core, in turn.
+    """
+    allowed = sorted(os.sched_getaffinity(0)) if pool.team.ours and sys.platform == "linux" else []
+    cores = iter(allowed if len(allowed) == sum(pool.threads) else [])
+    return [set(islice(cores, threads)) for threads in pool.threads]
+
+
+@contextmanager
+def _running_on(cores: set[int]) -> Iterator[None]:
+    """This thread and those that it starts."""
+    with ExitStack() as stack:
+        if cores and sys.platform == "linux":
+            stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+            os.sched_setaffinity(0, cores)
+        yield
 
 
 def _worker_ports(pool: ClusterPool) -> Iterator[range | None]:
@@ -99,6 +121,7 @@ def _joined(
     step: Callable[..., Any],
     channel: dict[str, Any],
     ports: range | None,
+    cores: set[int],
     tracker: list[Any] | None,
     *own: Any,
 ) -> Any:
@@ -111,7 +134,7 @@ def _joined(
     if ports is not None:
         channel = channel | {"dmlc_worker_port": _free_port(ports, "cluster.worker_port")}
     try:
-        with CommunicatorContext(**channel):
+        with _running_on(cores), CommunicatorContext(**channel):
             result = step(*own)
         if tracker is None:
             return None

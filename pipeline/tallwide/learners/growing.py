@@ -3,7 +3,8 @@
 import json
 import math
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,12 @@ class Growth:
     boosting: bool = True
     """Otherwise every tree fits the outcome afresh, as in a forest."""
     seconds: float = math.inf
-    small_trees: dict[str, Any] | None = None
-    """The parameters to change when `stopping` asks for small trees."""
+    shapes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The parameters to change for each shape that `stopping` may ask for."""
+
+    @property
+    def own_seed(self) -> int:
+        return int(salt(self.seed, self.first_round) % np.uint64(2**31))
 
 
 @dataclass(frozen=True)
@@ -63,43 +68,52 @@ class Grown:
         )
 
 
-def grow(growth: Growth, block: Block, validation: Block | None, threads: int) -> Grown:
+def grow(
+    growth: Growth,
+    block: Block,
+    validation: Block | None,
+    threads: int,
+    watch: Callable[[np.ndarray], None] = lambda margins: None,
+) -> Grown:
+    """Moves the blocks' margins on. `watch` sees the training margins before each round."""
     with using_threads(threads):
-        return _grow(growth, block, validation, threads)
+        return _grow(growth, block, validation, threads, watch)
 
 
-def _grow(growth: Growth, block: Block, validation: Block | None, threads: int) -> Grown:
+def new_booster(growth: Growth, held: list[Block], threads: int) -> xgboost.Booster:
+    """With no trees yet: it starts from the blocks' margins."""
     parameters = dict(growth.parameters)
     # XGBoost would sample rows by position, which depends on the files and the workers.
-    share = parameters.pop("subsample", 1.0)
-    metrics = np.atleast_1d(parameters.pop("eval_metric", [])).tolist()
-    seed = int(salt(growth.seed, growth.first_round) % np.uint64(2**31))
-    parameters |= {"nthread": threads, "max_bin": block.max_bin, "seed": seed, "seed_per_iteration": True}
-    held = [block] if validation is None else [block, validation]
+    parameters.pop("subsample", None)
+    if metrics := np.atleast_1d(parameters.pop("eval_metric", [])).tolist():
+        parameters["eval_metric"] = metrics[-1]
+    parameters |= {"nthread": threads, "max_bin": held[0].max_bin, "seed": growth.own_seed}
     for each in held:
         each.matrix.set_base_margin(each.margins)
-    booster = xgboost.Booster(
-        parameters | ({"eval_metric": metrics[-1]} if metrics else {}), [it.matrix for it in held]
-    )
+    return xgboost.Booster(parameters | {"seed_per_iteration": True}, [it.matrix for it in held])
 
+
+def _grow(
+    growth: Growth, block: Block, validation: Block | None, threads: int, watch: Callable[[np.ndarray], None]
+) -> Grown:
+    held = [block] if validation is None else [block, validation]
+    booster, share = new_booster(growth, held, threads), growth.parameters.get("subsample", 1.0)
     stopping, started = growth.stopping, time.monotonic()
-    rounds, small = 0, False
+    rounds, shape = 0, None
     while rounds < growth.rounds and not (stopping and stopping.done):
-        if growth.small_trees and stopping and stopping.small != small:
-            small = stopping.small
-            booster.set_param(
-                growth.small_trees if small else {name: parameters[name] for name in growth.small_trees}
-            )
+        if stopping and stopping.shape and stopping.shape != shape:
+            booster.set_param(growth.shapes[shape := stopping.shape])
         weights = block.weights
         if share < 1:
-            drawn = (uniform(block.keys, "subsample", seed, rounds) < share).astype(np.float32)
+            drawn = (uniform(block.keys, "subsample", growth.own_seed, rounds) < share).astype(np.float32)
             weights = drawn if weights is None else drawn * weights
         if growth.link is None:
             if share < 1:
                 block.matrix.set_weight(weights)
             booster.update(block.matrix, rounds)
         else:
-            margins = _margins(booster, block) if growth.boosting else block.margins
+            margins = margins_of(booster, block) if growth.boosting else block.margins
+            watch(margins)
             slopes, curvatures = growth.link.gradients(margins, block.labels)
             if weights is not None:
                 slopes, curvatures = slopes * weights[:, None], summable(curvatures * weights[:, None])
@@ -112,7 +126,7 @@ def _grow(growth: Growth, block: Block, validation: Block | None, threads: int) 
         if growth.seconds < math.inf and _any_worker(time.monotonic() - started > growth.seconds):
             break
     for each in held if growth.boosting else []:
-        each.margins = _margins(booster, each)
+        each.margins = margins_of(booster, each)
     gains = {
         int(name[1:]): float(np.sum(gain))
         for name, gain in booster.get_score(importance_type="total_gain").items()
@@ -136,5 +150,5 @@ def _any_worker(condition: bool) -> bool:
     return bool(xgboost.collective.allreduce(np.array([condition], np.int32), xgboost.collective.Op.MAX)[0])
 
 
-def _margins(booster: xgboost.Booster, block: Block) -> np.ndarray:
+def margins_of(booster: xgboost.Booster, block: Block) -> np.ndarray:
     return booster.predict(block.matrix, output_margin=True, strict_shape=True, validate_features=False)

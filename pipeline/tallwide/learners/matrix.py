@@ -96,7 +96,7 @@ def stash_margins(block: Block) -> Stash:
 
 def _reference(recipe: Recipe) -> tuple[xgboost.QuantileDMatrix, int]:
     """A tiny matrix whose distinct values are the recipe's cuts. It spares XGBoost its sketch."""
-    cuts = [each for encoder in recipe.encoders for each in getattr(encoder, "cuts", [])]
+    cuts = recipe.cuts
     length = max(map(len, cuts)) + 1
     values = np.full((length, len(cuts)), -BEYOND, np.float32)
     for index, each in enumerate(cuts):

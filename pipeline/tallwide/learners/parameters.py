@@ -28,6 +28,7 @@ _OURS = {
 _ONLY = {"booster": "gbtree", "tree_method": "hist", "device": "cpu", "sampling_method": "uniform"}
 _SHAPE = {"max_depth", "max_leaves", "grow_policy", "num_parallel_tree"}
 _SHAPED_FROM = 50_000
+_DEEPEST, _HISTOGRAM_BYTES = 10, 70e6
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
@@ -66,20 +67,28 @@ def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
     }
 
 
-def small_trees(parameters: dict[str, Any], settings: Model, rows: int) -> dict[str, Any] | None:
-    """The trees that boosting starts with, unless the rows are few or the user has chosen a shape."""
-    if rows < _SHAPED_FROM or _SHAPE & set(user_parameters(settings)):
-        return None
-    rate = min(1.6 * parameters["learning_rate"], 0.3)
+def tree_shapes(
+    parameters: dict[str, Any], settings: Model, rows: int, bins: int
+) -> dict[str, dict[str, Any]]:
+    """What to change for each shape of tree. Empty if the rows are few or the user has chosen a shape."""
+    given = user_parameters(settings)
+    if rows < _SHAPED_FROM or _SHAPE & set(given):
+        return {}
     small = {
         "grow_policy": "lossguide",
         "max_leaves": 10,
         "max_depth": 9,
         "colsample_bynode": 1.0,
-        "learning_rate": rate,
+        "learning_rate": min(1.6 * parameters["learning_rate"], 0.3),
         "colsample_bytree": 1.0,
+        "min_child_weight": parameters["min_child_weight"],
     }
-    return small | {name: it for name, it in user_parameters(settings).items() if name in small}
+    full = {name: parameters[name] for name in small}
+    # A node's histogram takes 16 bytes a bin, on every worker and on the network.
+    depth = int(np.clip(np.log2(_HISTOGRAM_BYTES / (16 * bins)), full["max_depth"], _DEEPEST))
+    deep = full | {"max_depth": depth, "min_child_weight": 3 * full["min_child_weight"]}
+    chosen = {name: it for name, it in given.items() if name in small}
+    return {"small": small | chosen, "full": full, "deep": deep | chosen}
 
 
 def by_feature(parameters: dict[str, Any], feature_columns: Sequence[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What the validation loss decides while trees grow: their size, and when to stop."""
+"""What the validation loss decides while trees grow: their shape, and when to stop."""
 
 from dataclasses import dataclass, replace
 
@@ -13,9 +13,10 @@ class Stopping:
     tolerance: float
     """Gains smaller than this share of the loss do not renew the patience."""
     earliest: int = 0
-    small: bool = False
-    """Small trees fit less noise for what they find, so they go first. Full ones follow when they stall."""
+    shape: str | None = None
+    """Of the next trees, if it is ours to choose. `full` ones follow when `small` ones stall."""
     small_rounds: int = 0
+    refitted_rounds: int = 0
     best_round: int = 0
     best_loss: float = float("inf")
     mark_round: int = 0
@@ -27,13 +28,13 @@ class Stopping:
         metric, _, value = report.rpartition("eval-")[2].rpartition(":")
         # Nine digits, so that the order of a sum cannot decide.
         loss = float(f"{float(value):.9g}") * (-1 if metric.startswith(_HIGHER_IS_BETTER) else 1)
-        state = replace(self, small_rounds=rounds) if self.small else self
+        state = replace(self, small_rounds=rounds) if self.shape == "small" else self
         if loss < state.best_loss or state.best_round < state.earliest:
             state = replace(state, best_round=rounds, best_loss=loss)
         if loss + state.tolerance * abs(loss) < state.mark_loss:
             state = replace(state, mark_round=rounds, mark_loss=loss)
-        if state.small and rounds - state.mark_round >= state.patience:
+        if state.shape == "small" and rounds - state.mark_round >= state.patience:
             return replace(
-                state, small=False, mark_round=rounds - state.patience // 2, mark_loss=state.best_loss
+                state, shape="full", mark_round=rounds - state.patience // 2, mark_loss=state.best_loss
             )
         return replace(state, done=rounds - state.mark_round >= state.patience and rounds >= state.earliest)

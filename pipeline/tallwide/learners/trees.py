@@ -22,6 +22,23 @@ def load_booster(segment: bytes, threads: int = 0) -> "xgboost.Booster":
     return xgboost.Booster({"nthread": threads}, model_file=bytearray(segment))
 
 
+def joined_json(segments: list[bytes]) -> dict[str, Any]:
+    """One model with the trees of all the segments, in XGBoost's JSON."""
+    models = [json.loads(load_booster(segment, threads=1).save_raw("json")) for segment in segments]
+    first, *others = (model["learner"]["gradient_booster"]["model"] for model in models)
+    for other in others:
+        passed = len(first["trees"])
+        first["trees"] += [tree | {"id": tree["id"] + passed} for tree in other["trees"]]
+        first["tree_info"] += other["tree_info"]
+        first["iteration_indptr"] += [passed + it for it in other["iteration_indptr"][1:]]
+    first["gbtree_model_param"]["num_trees"] = str(len(first["trees"]))
+    return models[0]
+
+
+def trees_of(model: dict[str, Any]) -> list[dict[str, Any]]:
+    return model["learner"]["gradient_booster"]["model"]["trees"]
+
+
 def add_margins(
     boosters: list["xgboost.Booster"], features: np.ndarray, margins: np.ndarray, last: str = "margin"
 ) -> np.ndarray:
@@ -64,15 +81,7 @@ class Trees:
         """One booster with all the trees: slow to make, but for a few rows the calls are the whole cost."""
         if len(self.segments) < 2:
             return [load_booster(segment, threads=1) for segment in self.segments]
-        models = [json.loads(booster.save_raw("json")) for booster in self._boosters]
-        first, *others = (model["learner"]["gradient_booster"]["model"] for model in models)
-        for other in others:
-            passed = len(first["trees"])
-            first["trees"] += [tree | {"id": tree["id"] + passed} for tree in other["trees"]]
-            first["tree_info"] += other["tree_info"]
-            first["iteration_indptr"] += [passed + it for it in other["iteration_indptr"][1:]]
-        first["gbtree_model_param"]["num_trees"] = str(len(first["trees"]))
-        return [load_booster(json.dumps(models[0]).encode(), threads=1)]
+        return [load_booster(json.dumps(joined_json(self.segments)).encode(), threads=1)]
 
     def _alone(self, features: np.ndarray) -> np.ndarray:
         margins = self._joined[0].inplace_predict(features, predict_type="margin", validate_features=False)

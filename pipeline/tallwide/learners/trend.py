@@ -1,4 +1,4 @@
-"""A smooth start for boosting: a curve for each feature, and products of two curves for some pairs.
+"""A smooth start for boosting: a curve for each feature, and products of curves for some pairs and triples.
 
 Trees need hundreds of rounds to build such shapes out of steps. `backfitting.py` finds them in a moment.
 """
@@ -45,16 +45,16 @@ class Grid(Learned):
 class Trend(Learned):
     grid: Grid
     terms: list[tuple[int, ...]]
-    """Each holds one or two positions in the grid."""
+    """Each holds one to three positions in the grid."""
     curves: Array
     """One for each entry of each term, in order: a row of cells for each margin."""
 
     def margins(self, matrix: np.ndarray) -> np.ndarray:
         cells, curves = self.grid.cells(matrix), iter(self.curves)
         total = np.zeros((self.curves.shape[1], len(matrix)), np.float32)
-        for first, *second in self.terms:
+        for first, *others in self.terms:
             values = next(curves).take(cells[first], axis=1)
-            if second:
-                values *= next(curves).take(cells[second[0]], axis=1)
+            for other in others:
+                values *= next(curves).take(cells[other], axis=1)
             total += values
         return total.T

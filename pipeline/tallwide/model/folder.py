@@ -18,7 +18,7 @@ from tallwide.preprocess.recipe import Recipe
 from tallwide.trust.domain import Domain
 from tallwide.trust.intervals import Intervals
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "model.json"
 _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 

@@ -58,6 +58,11 @@ class Recipe(Learned):
         """The column that each feature comes from."""
         return [encoder.column for encoder in self.encoders for _ in encoder.names]
 
+    @property
+    def cuts(self) -> list[np.ndarray]:
+        """For trees, in training: the edges of each feature's bins."""
+        return [each for encoder in self.encoders for each in getattr(encoder, "cuts", [])]
+
     @cached_property
     def _slots(self) -> list[slice]:
         stops = np.cumsum([len(encoder.names) for encoder in self.encoders]).tolist()

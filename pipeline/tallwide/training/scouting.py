@@ -6,7 +6,8 @@ from typing import Any
 
 from tallwide.data.batch import NOT_TEST
 from tallwide.data.prepare import Prepared
-from tallwide.learners.backfitting import MOST_CLASSES, MOST_COLUMNS
+from tallwide.learners.backfitting import MOST_CLASSES
+from tallwide.learners.interactions import MOST_COLUMNS
 from tallwide.learners.parameters import suits_a_trend
 from tallwide.settings.schema import Settings
 from tallwide.training.enough import STEP, enough_rows

@@ -8,7 +8,8 @@ import numpy as np
 from tallwide.augment.permute import Permutation, copy_name
 from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.pool import LocalPool, Pool
-from tallwide.learners.backfitting import pair_evidence, trend_features
+from tallwide.learners.backfitting import trend_features
+from tallwide.learners.interactions import pair_evidence
 from tallwide.learners.trend import CELLS, Grid
 from tallwide.model.ensemble import Ensemble
 from tallwide.training.fitting import Order, fit

@@ -15,10 +15,11 @@ from tallwide.learners.collective import together
 from tallwide.learners.growing import Grown, Growth, grow, shortened, total_gains
 from tallwide.learners.lesson import Fitted, Learner, Lesson
 from tallwide.learners.links import Link
+from tallwide.learners.opening import open_boosting
 from tallwide.learners.parameters import (
     by_feature,
     default_parameters,
-    small_trees,
+    tree_shapes,
     try_parameters,
     user_parameters,
 )
@@ -44,76 +45,84 @@ _IN_TARGET_UNITS = {"gamma", "reg_alpha", "max_delta_step", "eval_metric"}
 
 def fit(lesson: Lesson) -> Fitted:
     lesson = _placed(lesson)
-    pool, recipe = lesson.pool, lesson.feed.recipe
+    pool, recipe, rows = lesson.pool, lesson.feed.recipe, lesson.feed.recipe.outcome.rows
     parameters, link, constant, our_gradients = _objective(lesson)
     trend, gains = _trend(lesson, link) if lesson.settings.trend else (None, 0)
     start = Start(constant, trend)
     fixed = lesson.settings.rounds or (None if lesson.validation else _ROUNDS_WITHOUT_VALIDATION)
-    count = min(math.ceil(recipe.outcome.rows / lesson.block_rows), fixed or MAX_ROUNDS)
+    count = min(math.ceil(rows / lesson.block_rows), fixed or MAX_ROUNDS)
     blocks = [lesson.rows.part(index / count, (index + 1) / count) for index in range(count)]
-    steps = _steps(count, fixed or lesson.most_rounds or MAX_ROUNDS, in_cluster=isinstance(pool, ClusterPool))
-    small = small_trees(parameters, lesson.settings, recipe.outcome.rows)
+    shapes = {} if fixed else tree_shapes(parameters, lesson.settings, rows, sum(map(len, recipe.cuts)) + 1)
+    at_once = not (shapes or isinstance(pool, ClusterPool))
+    steps = _steps(count, fixed or lesson.most_rounds or MAX_ROUNDS, at_once)
     stopping = None
     if not fixed:
         every_block_seen = sum(steps[: count - 1]) + 1 if lesson.use_every_row else 0
-        stopping = _stopping(
-            parameters["learning_rate"], recipe.outcome.rows, start, every_block_seen, bool(small)
-        )
+        stopping = _stopping(parameters["learning_rate"], rows, start, every_block_seen, bool(shapes))
 
-    rotation = Rotation(lesson, link, start, blocks)
+    first = Growth(parameters, link if our_gradients else None, lesson.seed, 0, 0, stopping, shapes=shapes)
+    grown = _grow_steps(lesson, Rotation(lesson, link, start, blocks), first, steps)
+
+    stopping = grown[-1].stopping
+    kept = (stopping and stopping.best_round) or sum(each.rounds for each in grown)
+    segments = _first_rounds(grown, kept)
+    trees = Trees(segments, start, link if our_gradients or link.kind != "identity" else None)
+    used = rows if len(segments) >= count else pool.count(lesson.rows.part(0, len(segments) / count))
+    details = {name: parameters[name] for name in ("max_depth", "learning_rate", "objective")}
+    details = {"rounds": kept, **details, "blocks": count, "trend": bool(trend)}
+    if not (stopping and stopping.done) and (len(grown) < len(steps) or grown[-1].rounds < steps[-1]):
+        details["timed_out"] = True
+    settled: dict[str, Any] = {"rounds": kept}
+    if stopping and shapes:
+        settled = _in_one_shape(stopping, kept, shapes)
+        details |= {"small_rounds": min(stopping.small_rounds, kept)}
+        details |= {
+            "refitted_rounds": stopping.refitted_rounds,
+            "max_depth": shapes[str(stopping.shape)]["max_depth"],
+        }
+    return Fitted(trees, used, details, gains + total_gains(grown, len(recipe.feature_columns)), settled)
+
+
+def _grow_steps(lesson: Lesson, rotation: Rotation, growth: Growth, steps: list[int]) -> list[Grown]:
+    """Each step is checkpointed."""
     grown: list[Grown] = []
     for step, rounds in enumerate(steps):
         if not (latest := Grown.saved(lesson.journal, step)):
-            held = rotation.hold(step, grown, validate=stopping is not None)
-            done, seconds = sum(each.rounds for each in grown), lesson.deadline - time.monotonic()
-            growth = Growth(
-                parameters,
-                link if our_gradients else None,
-                lesson.seed,
-                done,
-                rounds,
-                stopping,
-                True,
-                seconds,
-                small,
-            )
-            latest = together(pool, partial(grow, growth), *held, pool.threads)
+            held = rotation.hold(step, grown, validate=growth.stopping is not None)
+            growth = replace(growth, rounds=rounds, seconds=lesson.deadline - time.monotonic())
+            run = partial(open_boosting if growth.shapes and not step else grow, growth)
+            latest = together(lesson.pool, run, *held, lesson.pool.threads)
             del held
             latest.save(lesson.journal, step)
         grown.append(latest)
         lesson.advance(latest.rounds)
         stopping = latest.stopping
-        if (stopping and stopping.done) or latest.rounds < rounds or time.monotonic() > lesson.deadline:
+        if stopping and stopping.earliest > 1 and not step:
+            # The first step chose its own length.
+            stopping = replace(stopping, earliest=stopping.earliest - rounds + latest.rounds, done=False)
+        if (stopping and stopping.done) or time.monotonic() > lesson.deadline:
             break
-    timed_out = not (stopping and stopping.done) and sum(each.rounds for each in grown) < sum(steps)
-
-    kept = (stopping and stopping.best_round) or sum(each.rounds for each in grown)
-    segments = _first_rounds(grown, kept)
-    gains = gains + total_gains(grown, len(recipe.feature_columns))
-    ends_with_link = our_gradients or link.kind != "identity"
-    trees = Trees(segments, start, link if ends_with_link else None)
-    used = (
-        recipe.outcome.rows
-        if len(segments) >= count
-        else pool.count(lesson.rows.part(0, len(segments) / count))
-    )
-    details = {"rounds": kept} | {
-        name: parameters[name] for name in ("max_depth", "learning_rate", "objective")
-    }
-    details |= {"blocks": count, "trend": bool(trend)} | ({"timed_out": True} if timed_out else {})
-    settled: dict[str, Any] = {"rounds": kept}
-    if stopping and small:
-        details["small_rounds"] = small_rounds = min(stopping.small_rounds, kept)
-        # A refit has one shape of tree, and a full one does about the work of two small ones.
-        settled = {"rounds": 2 * kept - small_rounds, "params": small}
-    return Fitted(trees, used, details, gains, settled)
+        growth = replace(growth, first_round=growth.first_round + latest.rounds, stopping=stopping)
+    return grown
 
 
-def _stopping(rate: float, rows: int, start: Start, earliest: int, small: bool) -> Stopping:
+def _in_one_shape(stopping: Stopping, rounds: int, shapes: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Settings for a like model without validation rows.
+
+    A larger tree does about the work of two small ones, and one with refitted leaves that of three.
+    """
+    small = min(stopping.small_rounds, rounds)
+    if stopping.shape == "deep" and rounds > small:
+        return {"rounds": rounds - small // 2, "params": shapes["deep"]}
+    return {"rounds": 2 * (rounds + stopping.refitted_rounds) - small, "params": shapes["small"]}
+
+
+def _stopping(rate: float, rows: int, start: Start, earliest: int, shaped: bool) -> Stopping:
     """The more a round costs, and the less a trend has left for it, the more it must gain."""
     tolerance = float(np.interp(np.log(rows), np.log([3e4, 3e5]), [1e-4, 2e-4]))
     tolerance *= _AFTER_A_TREND * math.sqrt(len(start.constant)) if start.trend else 1
-    return Stopping(max(1, min(10, round(0.6 / rate))), round(3 / rate), tolerance, earliest, small)
+    stride = max(1, min(10, round(0.6 / rate)))
+    return Stopping(stride, round(3 / rate), tolerance, earliest, "small" if shaped else None)
 
 
 def _placed(lesson: Lesson) -> Lesson:
@@ -167,10 +176,10 @@ def _objective(lesson: Lesson) -> tuple[dict[str, Any], Link, np.ndarray, bool]:
     return by_feature(parameters, recipe.feature_columns), link, start.astype(np.float32), our_gradients
 
 
-def _steps(blocks: int, total: int, in_cluster: bool) -> list[int]:
+def _steps(blocks: int, total: int, at_once: bool) -> list[int]:
     """The rounds of each step. Steps take the blocks in turn, and reach every one."""
     if blocks == 1:
-        count = math.ceil(total / _ROUNDS_PER_STEP) if in_cluster else 1
+        count = 1 if at_once else math.ceil(total / _ROUNDS_PER_STEP)
     else:
         count = max(blocks, math.ceil(total / _ROUNDS_PER_VISIT))
     return np.diff(np.linspace(0, total, count + 1).round().astype(int)).tolist()
