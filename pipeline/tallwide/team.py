@@ -4,13 +4,16 @@ import asyncio
 import pickle
 import queue
 import time
+import uuid
 import warnings
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from dask.utils import funcname
 from distributed import Client, Future, KilledWorker
+from distributed.protocol.pickle import dumps
 
 from tallwide import progress
 from tallwide.errors import SchedulerLost, WorkerLost
@@ -48,7 +51,9 @@ class Team:
         """Futures among `args` are resolved. Bind everything else with `partial`, which Dask leaves alone."""
         if self.client.status != "running":
             raise SchedulerLost
-        return self.client.submit(function, *args, workers=[on] if on else self.addresses, pure=False)
+        # As bytes, or the scheduler would stop to import XGBoost and all else that a task names.
+        sealed, key = partial(_unsealed, dumps(function)), f"{funcname(function)}-{uuid.uuid4().hex}"
+        return self.client.submit(sealed, *args, key=key, workers=[on] if on else self.addresses)
 
     def share(self, value: Any) -> Future:
         """Send a value once, instead of with every task that needs it."""
@@ -134,6 +139,10 @@ class Team:
             except KilledWorker as error:
                 raise WorkerLost(str(error)) from None
         return position, future
+
+
+def _unsealed(function: bytes, *args: Any) -> Any:
+    return pickle.loads(function)(*args)
 
 
 def working_addresses(client: Client, settings: Cluster) -> list[str]:
