@@ -143,13 +143,8 @@ def _predict_here(model: Ensemble, job: Job, keep: list[str]) -> Any:
     is_pandas = hasattr(given, "iloc")
     if is_pandas and 0 < len(given) <= _FEW_ROWS and not job.settings.data.filter and given.columns.is_unique:
         # For a few rows, most of the time would go on passing each column through Arrow.
-        ready, rest = float_columns(
-            given, {it for it in model.kinds if model.kinds[it] == "number"} - set(keep)
-        )
-        job, expected = (
-            Job(job.settings, rest),
-            {it: kind for it, kind in expected.items() if it not in ready},
-        )
+        ready = float_columns(given, {it for it in model.kinds if model.kinds[it] == "number"} - set(keep))
+        expected = {name: kind for name, kind in expected.items() if name not in ready}
     source = job.open(expected=expected, columns=[*expected, *keep, *_filtered(job.settings)])
     scoring.check_columns(expected, keep, source)
     if given is None and source.rows > _MOST_COLLECTED_ROWS:

@@ -3,7 +3,6 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -56,10 +55,11 @@ def to_arrow(frame: Any, columns: Sequence[str] | None = None, dropped: Sequence
         else {it.rsplit(".", depth)[0] for it in columns for depth in range(it.count(".") + 1)}
     )
     names, arrays = [], []
-    for label, values in frame.items():
+    for position, label in enumerate(frame.columns.tolist()):
         name = str(label)
         if wanted is not None and name not in wanted:
             continue
+        values = frame[label] if frame.columns.is_unique else frame.iloc[:, position]
         try:
             bare = values.values if isinstance(values.dtype, np.dtype) else values
             arrays.append(pa.nulls(len(frame)) if name in dropped else pa.array(bare, from_pandas=True))
@@ -69,13 +69,16 @@ def to_arrow(frame: Any, columns: Sequence[str] | None = None, dropped: Sequence
     return pa.table(arrays, names) if names else pa.table({"": pa.nulls(len(frame))})
 
 
-def float_columns(frame: Any, names: Container[str]) -> tuple[dict[str, np.ndarray], Any]:
-    """The plain float columns among `names`, which need no converting, and a frame of the rest."""
-    labels = frame.columns.tolist()
-    is_plain = (isinstance(it, np.dtype) and it.char in "fd" for it in frame.dtypes.tolist())
-    chosen = np.array([plain and label in names for label, plain in zip(labels, is_plain, strict=True)], bool)
-    floats, rest = (frame.take(np.flatnonzero(side), axis=1) for side in (chosen, ~chosen))
-    return dict(zip(compress(labels, chosen), floats.to_numpy(np.float64).T, strict=True)), rest
+def float_columns(frame: Any, names: Container[str]) -> dict[str, np.ndarray]:
+    """The plain float columns among `names`, which need no converting."""
+    chosen = {
+        label: position
+        for position, (label, it) in enumerate(
+            zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
+        )
+        if label in names and isinstance(it, np.dtype) and it.char in "fd"
+    }
+    return dict(zip(chosen, frame.take(list(chosen.values()), axis=1).to_numpy(np.float64).T, strict=True))
 
 
 def open_frame(

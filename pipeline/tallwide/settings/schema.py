@@ -138,7 +138,7 @@ class Model(Section):
     learning_rate: float | None = Field(None, gt=0, le=1)
     """The shrinkage of each round. Unset, it suits the table's size."""
     trend: bool | None = None
-    """Start boosting from smooth curves of predictors and pairs. Unset, `train` tries both on a sample."""
+    """Start boosting from smooth curves and their products. Unset, `train` tries both on a sample."""
     penalty: NonNegative | None = None
     """A linear model's ridge penalty on scaled features. Unset, validation rows choose it."""
     objective: str | None = None
@@ -187,8 +187,7 @@ class Importance(Section):
 class Compare(Section):
     candidates: list[dict[str, Any] | str] | None = None
     """Learners, or tables of `name`, `steps` and `model` settings, where a list of values makes a
-    candidate of
-    each. Unset, every learner."""
+    candidate of each. Unset, every learner."""
     resampling: Literal["kfold", "bootstrap"] = "kfold"
     """With `split.time`, each fold trains on the past alone."""
     folds: int | None = Field(None, ge=2, le=100)
