@@ -6,7 +6,9 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import kubernetes_validate
 import pandas as pd
 import psutil
 import pytest
+import xgboost
 import yaml
 
 import tallwide
@@ -169,3 +172,23 @@ def wait_for_port(port):
             if not probe.connect_ex(("127.0.0.1", port)):
                 return time.sleep(1)
         time.sleep(0.2)
+
+
+@pytest.mark.skipif(xgboost.__version__.startswith("3.2"), reason="needs XGBoost 3.3")
+def test_workers_listen_on_their_fixed_ports(same_job):
+    first, seen, ended = free_port(), set(), threading.Event()
+
+    def watch():
+        while not ended.wait(0.02):
+            with suppress(psutil.Error):
+                sockets = (it for child in psutil.Process().children(True) for it in child.net_connections())
+                seen.update(
+                    it.laddr.port for it in sockets if it.status == "LISTEN" and it.laddr.ip == "0.0.0.0"
+                )
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        same_job(workers=2, worker_port=first)
+    finally:
+        ended.set()
+    assert seen and seen <= set(range(first, first + 50))

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 import time
+import urllib.request
 
 import pandas as pd
 import psutil
@@ -93,3 +94,21 @@ def test_help_imports_nothing_heavy():
     )
     assert "train" in done.stdout
     assert not any(name in done.stderr for name in ("numpy", "pyarrow", "pydantic", "distributed"))
+
+
+def test_a_port_that_is_no_scheduler_is_refused(data, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        on = ("--scheduler", f"127.0.0.1:{silent.getsockname()[1]}", "--set=cluster.wait_seconds=1")
+        done = command("train", data, "--target", "y", "--out", tmp_path / "m", *on)
+    assert done.returncode == 2 and "does not answer as a scheduler" in done.stderr
+
+
+def test_the_dashboard_link_opens(data, tmp_path):
+    line = [sys.executable, "-m", "tallwide", "train", data, "--target=y", "--out", tmp_path / "m"]
+    with subprocess.Popen([*line, "--set=model.rounds=100000"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            link = next(it for it in process.stderr if it.startswith("Dashboard")).split()[1]
+            page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(link, timeout=60).read()
+        finally:
+            process.terminate()
+    assert b"Bokeh" in page and b"Dask: Status" in page

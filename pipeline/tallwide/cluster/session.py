@@ -1,7 +1,9 @@
 """Reaching a cluster for the length of one job: the caller's, one by address or class, or a local one."""
 
+import asyncio
 import pkgutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
@@ -74,9 +76,10 @@ class Session:
             return Client(self._start_cluster(), set_as_default=False)
         try:
             seconds = min(settings.wait_seconds, _CONNECT_SECONDS)
-            return Client(
-                settings.address, security=_security(settings), timeout=seconds, set_as_default=False
-            )
+            security = _security(settings)
+            with ThreadPoolExecutor(1) as aside:
+                aside.submit(asyncio.run, _greet(str(settings.address), security, seconds)).result()
+            return Client(settings.address, security=security, timeout=seconds, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(
                 redact(f"Cannot reach the scheduler at {settings.address} (cluster.address): {error}")
@@ -105,6 +108,18 @@ class Session:
                 f"cluster.class = {name!r} did not start with these cluster.options. {reason}"
             ) from None
         return cluster
+
+
+async def _greet(address: str, security: "Security | None", seconds: float) -> None:
+    """Dask's client would wait for ever on a port that listens and never answers, such as the dashboard's."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    options = (security or Security()).get_connection_args("client")
+    try:
+        (await asyncio.wait_for(connect(address, seconds, **options), seconds + 1)).abort()
+    except TimeoutError:
+        raise OSError("it does not answer as a scheduler. Is that the dashboard's port?") from None
 
 
 def _security(settings: Cluster) -> "Security | None":
