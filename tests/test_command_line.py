@@ -111,4 +111,4 @@ def test_the_dashboard_link_opens(data, tmp_path):
             page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(link, timeout=60).read()
         finally:
             process.terminate()
-    assert b"Bokeh" in page and b"Dask: Status" in page
+    assert b"Bokeh" in page and b"Dask Diagnostic UI" in page

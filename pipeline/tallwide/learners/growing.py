@@ -34,8 +34,10 @@ class Growth:
     """The parameters to change for each shape that `stopping` may ask for."""
 
     @property
-    def own_seed(self) -> int:
-        return int(salt(self.seed, self.first_round) % np.uint64(2**31))
+    def metric(self) -> dict[str, str]:
+        """Of the user's metrics the last decides, as in XGBoost's own early stopping."""
+        listed = np.atleast_1d(self.parameters.get("eval_metric", [])).tolist()
+        return {"eval_metric": listed[-1]} if listed else {}
 
 
 @dataclass(frozen=True)
@@ -80,24 +82,19 @@ def grow(
         return _grow(growth, block, validation, threads, watch)
 
 
-def new_booster(growth: Growth, held: list[Block], threads: int) -> xgboost.Booster:
-    """With no trees yet: it starts from the blocks' margins."""
-    parameters = dict(growth.parameters)
-    # XGBoost would sample rows by position, which depends on the files and the workers.
-    parameters.pop("subsample", None)
-    if metrics := np.atleast_1d(parameters.pop("eval_metric", [])).tolist():
-        parameters["eval_metric"] = metrics[-1]
-    parameters |= {"nthread": threads, "max_bin": held[0].max_bin, "seed": growth.own_seed}
-    for each in held:
-        each.matrix.set_base_margin(each.margins)
-    return xgboost.Booster(parameters | {"seed_per_iteration": True}, [it.matrix for it in held])
-
-
 def _grow(
     growth: Growth, block: Block, validation: Block | None, threads: int, watch: Callable[[np.ndarray], None]
 ) -> Grown:
     held = [block] if validation is None else [block, validation]
-    booster, share = new_booster(growth, held, threads), growth.parameters.get("subsample", 1.0)
+    for each in held:
+        each.matrix.set_base_margin(each.margins)
+    parameters = growth.parameters | growth.metric | {"nthread": threads, "max_bin": block.max_bin}
+    # XGBoost would sample rows by position, which depends on the files and the workers.
+    share = parameters.pop("subsample", 1.0)
+    seed = int(salt(growth.seed, growth.first_round) % np.uint64(2**31))
+    booster = xgboost.Booster(
+        parameters | {"seed": seed, "seed_per_iteration": True}, [it.matrix for it in held]
+    )
     stopping, started = growth.stopping, time.monotonic()
     rounds, shape = 0, None
     while rounds < growth.rounds and not (stopping and stopping.done):
@@ -105,14 +102,14 @@ def _grow(
             booster.set_param(growth.shapes[shape := stopping.shape])
         weights = block.weights
         if share < 1:
-            drawn = (uniform(block.keys, "subsample", growth.own_seed, rounds) < share).astype(np.float32)
+            drawn = (uniform(block.keys, "subsample", seed, rounds) < share).astype(np.float32)
             weights = drawn if weights is None else drawn * weights
         if growth.link is None:
             if share < 1:
                 block.matrix.set_weight(weights)
             booster.update(block.matrix, rounds)
         else:
-            margins = margins_of(booster, block) if growth.boosting else block.margins
+            margins = margins_of(booster, block) if growth.boosting and rounds else block.margins
             watch(margins)
             slopes, curvatures = growth.link.gradients(margins, block.labels)
             if weights is not None:

@@ -13,8 +13,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import xgboost
 
-from tallwide.learners.growing import Grown, Growth, grow, margins_of, new_booster
+from tallwide.learners.growing import Grown, Growth, grow, margins_of
 from tallwide.learners.leaves import Leaves
 from tallwide.learners.matrix import Block, using_threads
 from tallwide.learners.stopping import Stopping
@@ -112,21 +113,19 @@ class _Opening:
         model = joined_json([it.segment for it in self._runs])
         self._leaves.refit(trees_of(model), self._block, self._growth.link)
         self._runs = [self._as_one(model)]
-        self._rescore(self._validation, self._starts[1])
-        with using_threads(self._threads):
-            report = new_booster(self._growth, [self._validation], self._threads).eval(
-                self._validation.matrix
-            )
-        self.stopping = self.stopping.after(self._rounds, report)
+        booster = self._rescore(self._validation, self._starts[1])
+        booster.set_param(self._growth.metric)
+        self.stopping = self.stopping.after(self._rounds, booster.eval(self._validation.matrix))
 
     def _as_one(self, model: dict[str, Any]) -> Grown:
         segment = bytes(load_booster(json.dumps(model).encode()).save_raw())
         return Grown(segment, self._rounds, self.stopping, merge_all(it.gains for it in self._runs))
 
-    def _rescore(self, rows: Block, start: np.ndarray) -> None:
+    def _rescore(self, rows: Block, start: np.ndarray) -> xgboost.Booster:
         rows.matrix.set_base_margin(start)
         with using_threads(self._threads):
-            rows.margins = margins_of(load_booster(self._runs[0].segment, self._threads), rows)
+            rows.margins = margins_of(booster := load_booster(self._runs[0].segment, self._threads), rows)
+        return booster
 
     def finish(self) -> Grown:
         self._runs = [self._as_one(joined_json([it.segment for it in self._runs]))]
