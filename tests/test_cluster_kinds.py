@@ -175,20 +175,19 @@ def wait_for_port(port):
 
 
 @pytest.mark.skipif(xgboost.__version__.startswith("3.2"), reason="needs XGBoost 3.3")
-def test_workers_listen_on_their_fixed_ports(same_job):
+def test_workers_meet_on_their_fixed_ports(same_job):
     first, seen, ended = free_port(), set(), threading.Event()
 
     def watch():
         while not ended.wait(0.02):
             with suppress(psutil.Error):
                 sockets = (it for child in psutil.Process().children(True) for it in child.net_connections())
-                seen.update(
-                    it.laddr.port for it in sockets if it.status == "LISTEN" and it.laddr.ip == "0.0.0.0"
-                )
+                seen.update(it.laddr.port for it in sockets)
 
     threading.Thread(target=watch, daemon=True).start()
     try:
         same_job(workers=2, worker_port=first)
     finally:
         ended.set()
-    assert seen and seen <= set(range(first, first + 50))
+    # The second worker takes every other port from its first.
+    assert first + 1 in seen

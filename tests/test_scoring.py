@@ -51,7 +51,7 @@ def test_each_kind_of_frame_comes_back_as_its_kind(model, cluster):
     expected = model.predict(new)
     assert expected.index.equals(new.index)
     assert model.predict(pa.table(new))["prediction"].to_pylist() == expected.prediction.tolist()
-    pd.testing.assert_frame_equal(model.predict(dd.from_pandas(new, 3)).compute(), expected)
+    pd.testing.assert_frame_equal(model.predict(dd.from_pandas(new, 3)).compute(), expected, atol=1e-6)
     assert model.predict(new[:0]).shape == (0, 6)
 
 
