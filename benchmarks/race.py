@@ -58,7 +58,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("public", type=Path, help="holds flights.parquet")
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where generated tables are kept")
-    parser.add_argument("--seed", type=int, default=1, help="the defaults were tuned on seed 0")
+    parser.add_argument("--seed", type=int, default=2, help="the defaults were tuned on seed 0")
     parser.add_argument(
         "--tables", nargs="+", choices=TABLES, default=list(TABLES), help="others keep their rows"
     )
