@@ -34,7 +34,7 @@ class Growth:
     """The parameters to change for each shape that `stopping` may ask for."""
 
     @property
-    def metric(self) -> dict[str, str]:
+    def metric(self) -> dict[str, Any]:
         """Of the user's metrics the last decides, as in XGBoost's own early stopping."""
         listed = np.atleast_1d(self.parameters.get("eval_metric", [])).tolist()
         return {"eval_metric": listed[-1]} if listed else {}

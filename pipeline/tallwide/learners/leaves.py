@@ -1,7 +1,7 @@
 """Refitting the leaves of many trees together, by backfitting.
 
 Boosting sets each leaf once, and then spends many more trees on correcting it. Where the trees have found the
-true thresholds, this does that work at a tenth of the cost.
+true thresholds, this does that work with far fewer.
 """
 
 from typing import Any
@@ -53,14 +53,11 @@ class Leaves:
         block.margins = block.margins + moved[:, None].astype(np.float32)
 
     def _locate(self, trees: list[dict[str, Any]], margins: np.ndarray) -> None:
-        """A row's margin moved by its leaf's value, which names the leaf ten times sooner than
-        XGBoost can."""
+        """A row's margin moved by its leaf's value, which names the leaf sooner than XGBoost can."""
         self.watch(margins)
         for index, tree in enumerate(trees[len(self._orders) :]):
-            values, nodes = (
-                np.array(tree["split_conditions"]),
-                np.flatnonzero(np.less(tree["left_children"], 0)),
-            )
+            values = np.array(tree["split_conditions"])
+            nodes = np.flatnonzero(np.less(tree["left_children"], 0))
             nodes = nodes[np.argsort(values[nodes], kind="stable")]
             moved, reached = self._margins[index + 1] - self._margins[index], np.zeros(len(margins), np.uint8)
             for between in ((values[nodes[1:]] + values[nodes[:-1]]) / 2).tolist():

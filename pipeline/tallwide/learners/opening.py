@@ -1,9 +1,8 @@
 """The first run of trees on a large table, which finds out what suits it.
 
-Small trees fit less noise for what they find, so they go first. Deep ones then get a trial, and
-take over if the
-table holds interactions that small ones cannot see. Otherwise small ones go on, while refitting
-their leaves pays.
+Small trees fit less noise for what they find, so they go first. Deep ones then get a trial, and take over if
+the table holds interactions that small ones cannot see. Otherwise small ones go on, while refitting their
+leaves pays.
 """
 
 import json
