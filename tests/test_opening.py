@@ -23,7 +23,7 @@ def test_refitted_leaves_beat_boosting_alone_and_are_the_same_anywhere(
     rules, classes, shared_client, tmp_path
 ):
     frame = rules.assign(y=rules.y > rules.y.median()) if classes else rules
-    settings = PLAIN | {"split": {"test": 0.05}}
+    settings = PLAIN | {"model": {}, "split": {"test": 0.05}}
     # Small trees, in the same number, with no refit.
     small = {"grow_policy": "lossguide", "max_leaves": 10}
     with shared_client.as_current():
@@ -46,3 +46,8 @@ def test_deep_interactions_get_deep_trees(cluster):
     frame = pd.DataFrame(flags).add_prefix("x").assign(y=signal + draw.standard_normal(90_000))
     result = tallwide.train(frame, "y", **PLAIN)
     assert result.learner["max_depth"] == 10 and result.metrics["rmse"] < 1.02
+
+
+def test_leaves_are_not_refitted_on_smooth_interactions(cluster, tmp_path):
+    result = tallwide.train(write_table("dense", 90_000, tmp_path), "y", split_column="split", **PLAIN)
+    assert result.learner["small_rounds"] > 100 and not result.learner["refitted_rounds"]

@@ -68,6 +68,7 @@ class Lesson:
     deadline: float
     """On this process's monotonic clock."""
     most_rounds: int | None
+    sharp: bool
 
 
 class Predictor(Protocol):

@@ -1,8 +1,9 @@
 """The first run of trees on a large table, which finds out what suits it.
 
 Small trees fit less noise for what they find, so they go first. Deep ones then get a trial, and take over if
-the table holds interactions that small ones cannot see. Otherwise small ones go on, while refitting their
-leaves pays.
+the table holds interactions that small ones cannot see. Otherwise small ones go on, and if the signal is sharp
+their leaves are refitted while that pays. On a smooth signal a refit wipes out the faint traces by which later
+trees find interactions, and the loss stalls higher.
 """
 
 import json
@@ -33,8 +34,8 @@ _REFIT_FROM = 0.08
 """The share of the latest trees' gain that a refit must add."""
 
 
-def open_boosting(growth: Growth, block: Block, validation: Block, threads: int) -> Grown:
-    run = _Opening(growth, block, validation, threads)
+def open_boosting(growth: Growth, sharp: bool, block: Block, validation: Block, threads: int) -> Grown:
+    run = _Opening(growth, sharp, block, validation, threads)
     run.grow(_FIRST_LOOKS)
     gain = run.grow(_TRIAL_LOOKS)
     if run.goes_on and gain > _TRIAL_FROM * run.stopping.tolerance * abs(run.stopping.best_loss):
@@ -48,13 +49,15 @@ def open_boosting(growth: Growth, block: Block, validation: Block, threads: int)
 
 
 class _Opening:
-    def __init__(self, growth: Growth, block: Block, validation: Block, threads: int) -> None:
+    def __init__(self, growth: Growth, sharp: bool, block: Block, validation: Block, threads: int) -> None:
         assert growth.stopping
         self.stopping: Stopping = growth.stopping
         self._growth, self._block, self._validation, self._threads = growth, block, validation, threads
         self._starts, self._deadline = (block.margins, validation.margins), time.monotonic() + growth.seconds
         self._runs: list[Grown] = []
         self._leaves, self._in_time = Leaves(), True
+        free = not {"monotone_constraints", "max_delta_step", "reg_alpha"} & set(growth.parameters)
+        self._can_refit = sharp and free and growth.link is not None and block.margins.shape[1] == 1
 
     @property
     def goes_on(self) -> bool:
@@ -81,11 +84,6 @@ class _Opening:
         assert latest.stopping
         self.stopping, self._in_time = latest.stopping, latest.rounds == rounds
         return before - self.stopping.best_loss
-
-    @property
-    def _can_refit(self) -> bool:
-        free = not {"monotone_constraints", "max_delta_step", "reg_alpha"} & set(self._growth.parameters)
-        return free and self._growth.link is not None and self._block.margins.shape[1] == 1
 
     def undoer(self) -> Callable[[], None]:
         saved = (self.stopping, list(self._runs), self._block.margins, self._validation.margins)

@@ -45,6 +45,8 @@ class Order:
     steps: list[dict[str, Any]] | None = None
     """Unset, the learner's own."""
     most_rounds: int | None = None
+    sharp: bool = False
+    """A pilot found little that is smooth in the signal."""
 
     @classmethod
     def of(cls, prepared: Prepared, settings: Settings, rows: Selection) -> "Order":
@@ -147,6 +149,7 @@ def fit(
         ),
         deadline=started + order.seconds,
         most_rounds=order.most_rounds,
+        sharp=order.sharp,
     )
     varies = (
         order.target.task == "regression" or np.sort(recipe.outcome.constant)[-2] * recipe.outcome.rows > 0.5

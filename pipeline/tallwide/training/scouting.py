@@ -27,6 +27,8 @@ _TIE = 0.0005
 class Advice:
     dropped: list[str] = field(default_factory=list)
     trend: bool = False
+    sharp: bool = False
+    """A trend was tried, and did not pay."""
     rows: int | None = None
     """Training rows beyond these would not measurably help."""
 
@@ -67,7 +69,7 @@ def scout(order: Order, prepared: Prepared, settings: Settings, sample: Any, sam
     most = (1 + _TIE) * with_all.scores.loss.value
     second |= run(trials) if trials and second[0].scores.loss.value > most else {}
     harmless = [it for it in range(len(orders)) if it in second and second[it].scores.loss.value <= most]
-    advice = Advice(candidates[harmless[0]] if harmless else [], trend)
+    advice = Advice(candidates[harmless[0]] if harmless else [], trend, trending and not trend)
     curve = [second["fewer"], second.get(0, with_all), second["more"]] if sizes else []
     if not curve or (orders and 0 not in harmless) or not all(it.converged for it in curve):
         return advice

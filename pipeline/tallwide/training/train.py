@@ -147,7 +147,7 @@ def _learn(prepared: Prepared, settings: Settings, journal: Journal) -> Learning
             advice = scout(order, prepared, settings, sample, min(rows, room))
         journal.write(json.dumps(asdict(advice)).encode(), "advice")
     order = order.on([name for name in order.predictors.names if name not in advice.dropped])
-    order = order.tuned(trend=True) if advice.trend else order
+    order = replace(order.tuned(trend=True) if advice.trend else order, sharp=advice.sharp)
     suspects = team.result(suspects)
 
     needed = NOT_TEST.with_unlabelled() if settings.preprocess.unlabelled else NOT_TEST

@@ -90,7 +90,11 @@ def _grow_steps(lesson: Lesson, rotation: Rotation, growth: Growth, steps: list[
         if not (latest := Grown.saved(lesson.journal, step)):
             held = rotation.hold(step, grown, validate=growth.stopping is not None)
             growth = replace(growth, rounds=rounds, seconds=lesson.deadline - time.monotonic())
-            run = partial(open_boosting if growth.shapes and not step else grow, growth)
+            run = (
+                partial(open_boosting, growth, lesson.sharp)
+                if growth.shapes and not step
+                else partial(grow, growth)
+            )
             latest = together(lesson.pool, run, *held, lesson.pool.threads)
             del held
             latest.save(lesson.journal, step)
