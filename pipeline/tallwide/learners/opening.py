@@ -1,9 +1,9 @@
 """The first run of trees on a large table, which finds out what suits it.
 
 Small trees fit less noise for what they find, so they go first. Deep ones then get a trial, and take over if
-the table holds interactions that small ones cannot see. Otherwise small ones go on, and if the signal is sharp
-their leaves are refitted while that pays. On a smooth signal a refit wipes out the faint traces by which later
-trees find interactions, and the loss stalls higher.
+the table holds interactions that small ones cannot see. Otherwise small ones go on, and if the signal is
+sharp their leaves are refitted while that pays. On a smooth signal a refit wipes out the faint traces by
+which later trees find interactions, and the loss stalls higher.
 """
 
 import json
