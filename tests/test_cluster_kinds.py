@@ -1,5 +1,6 @@
 """The same job on clusters of other kinds."""
 
+import gc
 import getpass
 import os
 import shutil
@@ -154,6 +155,8 @@ def test_dask_gateway(same_job, tmp_path):
             )
         finally:
             server.terminate()
+    # The gateway client's finaliser raises. Inside a later test's `ast.parse`, that trips Python 3.11.
+    gc.collect()
 
 
 @pytest.mark.skipif(
