@@ -2,7 +2,7 @@
 
 import copy
 import os
-import shutil
+import re
 import tempfile
 import time
 from contextlib import suppress
@@ -12,6 +12,8 @@ from pathlib import Path
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 _KEPT_SECONDS = 7 * 24 * 3600
+_DIGEST_BYTES = 16
+_OUR_NAME = re.compile(r"[0-9a-f]{32}(\.\w{8})?")
 
 
 @cache
@@ -33,8 +35,8 @@ class Journal:
         self._part: tuple[object, ...] = ()
         with suppress(OSError):
             for folder in root.iterdir():
-                if folder.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                    shutil.rmtree(folder)
+                if _OUR_NAME.fullmatch(folder.name) and folder.lstat().st_mtime < time.time() - _KEPT_SECONDS:
+                    _remove(folder)
 
     def within(self, *part: object) -> "Journal":
         """For one part of the job, whose steps must not be taken for another's."""
@@ -44,8 +46,11 @@ class Journal:
 
     def read(self, *step: object) -> bytes | None:
         try:
-            content = (self._folder / _digest((*self._part, *step))).read_bytes()
+            saved = (self._folder / _digest((*self._part, *step))).read_bytes()
         except OSError:
+            return None
+        # A damaged step is simply done again.
+        if saved[:_DIGEST_BYTES] != xxh3_128(content := saved[_DIGEST_BYTES:]).digest():
             return None
         self._recalled.append(step)
         return content
@@ -57,14 +62,23 @@ class Journal:
     def write(self, content: bytes, *step: object) -> None:
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
-                file.write(content)
+            name = _digest((*self._part, *step))
+            with tempfile.NamedTemporaryFile(dir=self._folder, prefix=f"{name}.", delete=False) as file:
+                file.write(xxh3_128(content).digest() + content)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(file.name, self._folder / _digest((*self._part, *step)))
+            os.replace(file.name, self._folder / name)
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        _remove(self._folder)
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):
+        for file in [] if folder.is_symlink() else folder.iterdir():
+            if _OUR_NAME.fullmatch(file.name):
+                file.unlink()
+        folder.rmdir()
 
 
 def _digest(parts: tuple[object, ...]) -> str:

@@ -1,22 +1,24 @@
-"""Output folders that appear whole or not at all."""
+"""Folders on a disk or an object store, and the record of which files in them are ours."""
 
 import json
 import os
 import posixpath
-import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tallwide import storage
-from tallwide.errors import InputError, listing
+from tallwide.errors import InputError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-# Lists what this program wrote, so that --overwrite removes nothing else. Parquet readers skip dot files.
+# Lists what this program wrote, and is empty until that is known. Parquet readers skip dot files.
 MARKER = ".tallwide"
+# Stands in a folder while its files are replaced one by one. Any Parquet reader takes it up, and fails.
+INCOMPLETE = "part-incomplete.parquet"
 
 
 @dataclass(frozen=True)
@@ -61,73 +63,60 @@ class Folder:
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
 
+    def names(self) -> list[str]:
+        """Of the files and folders directly inside."""
+        try:
+            paths = self.filesystem.ls(self.path, detail=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [path.rstrip("/").rpartition("/")[2] for path in paths if path.rstrip("/") != self.path]
+
     def files(self) -> list[str]:
         return sorted(posixpath.relpath(path, self.path) for path in self.filesystem.find(self.path))
 
-    def remove(self) -> None:
-        with suppress(FileNotFoundError):
-            self.filesystem.rm(self.path, recursive=True)
+    def mark(self, names: Iterable[str]) -> None:
+        self.write(MARKER, json.dumps({"format": 1, "files": sorted({MARKER, *names})}))
 
+    def marked(self) -> set[str] | None:
+        """The files that we wrote here, or `None` if no readable marker says."""
+        try:
+            return {MARKER, *json.loads(self.read(MARKER))["files"]}
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
-def check_destination(out: Folder, overwrite: bool, inputs: Iterable[Folder] = ()) -> None:
-    """Refuse a destination that holds anything we may not replace."""
-    for source in inputs:
-        if f"{source}/".startswith(f"{out}/"):
-            raise InputError(f"{out} holds this job's input. Choose another --out.")
-    if out.filesystem.isfile(out.path):
-        raise InputError(f"{out} is a file that tallwide did not write. Choose another --out.")
-    present = out.files()
-    if not present:
-        return
-    if MARKER not in present:
-        raise InputError(f"{out} already exists and tallwide did not write it. Choose another --out.")
-    if not overwrite:
-        raise InputError(f"{out} already exists. Pass --overwrite to replace it, or choose another --out.")
-    if foreign := set(present) - {MARKER, ".DS_Store", *json.loads(out.read(MARKER))["files"]}:
-        raise InputError(
-            f"{out} holds {listing(sorted(foreign))}, which tallwide did not write. "
-            "Move that away, or choose another --out."
-        )
+    @property
+    def unfinished(self) -> bool:
+        """We made this folder, and never got as far as listing its files."""
+        try:
+            return not self.read(MARKER)
+        except OSError:
+            return False
 
+    def check_complete(self) -> None:
+        if self.has(INCOMPLETE):
+            raise InputError(
+                f"{self} is only half written. Wait for the job that writes it, or run it again."
+            )
 
-@contextmanager
-def writing(out: Folder, overwrite: bool) -> Iterator[Folder]:
-    """Yields a hidden folder, which takes the place of `out` if the block ends well."""
-    check_destination(out, overwrite)
-    parent, name = posixpath.split(out.path)
-    staging = Folder(out.filesystem, f"{parent}/.{name}.partial-{uuid.uuid4().hex[:8]}")
-    try:
-        staging.write(MARKER, "")
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror or error}.") from None
-    try:
-        yield staging
-        staging.write(MARKER, json.dumps({"format": 1, "files": staging.files()}))
-        check_destination(out, overwrite)
-        (_swap_folders if out.local else _copy_objects)(staging, out)
-    finally:
-        staging.remove()
+    def remove(self, names: Iterable[str]) -> None:
+        """These files, and the folders that this leaves empty. The caller has proof that they are ours."""
+        doomed = set(names) & set(self.files())
+        # The marker goes last, since it is the proof for the rest.
+        for name in sorted(doomed, key=lambda name: name == MARKER):
+            with suppress(FileNotFoundError):
+                self.filesystem.rm_file((self / name).path)
+        parents = {name.rsplit("/", depth + 1)[0] for name in doomed for depth in range(name.count("/"))}
+        for parent in sorted(parents, reverse=True):
+            (self / parent).remove_if_empty()
 
+    def remove_if_empty(self) -> None:
+        if self.local:
+            with suppress(OSError):
+                os.rmdir(self.path)
 
-def _swap_folders(staging: Folder, out: Folder) -> None:
-    old = Folder(out.filesystem, staging.path + "-old")
-    try:
-        with suppress(FileNotFoundError):
-            os.rename(out.path, old.path)
-        os.rename(staging.path, out.path)
-    finally:
-        if os.path.exists(old.path) and not os.path.exists(out.path):
-            os.rename(old.path, out.path)
-    old.remove()
-
-
-def _copy_objects(staging: Folder, out: Folder) -> None:
-    # Object stores cannot rename a folder. The marker goes first, so that a rerun may replace a torn copy.
-    names = staging.files()
-    stale = set(out.files()) - set(names)
-    out.write(MARKER, json.dumps({"format": 1, "files": [*names, *stale]}))
-    for name in names:
-        if name != MARKER:
-            out.filesystem.cp_file((staging / name).path, (out / name).path)
-    for name in stale:
-        out.filesystem.rm_file((out / name).path)
+    def discard(self) -> None:
+        """All of a folder that we made for our own use."""
+        if self.local:
+            shutil.rmtree(self.path, ignore_errors=True)
+        else:
+            self.remove(self.files())

@@ -12,7 +12,8 @@ from tallwide import progress
 from tallwide.cluster import imports
 from tallwide.cluster.session import Session
 from tallwide.errors import InputError, TallwideError, WorkerLost
-from tallwide.output import Folder, check_destination, writing
+from tallwide.output import Folder
+from tallwide.publishing import check_destination, writing
 from tallwide.settings.schema import Settings
 from tallwide.settings.sources import job_settings
 

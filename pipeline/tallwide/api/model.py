@@ -16,7 +16,8 @@ from tallwide.model.ensemble import Ensemble
 from tallwide.model.folder import load_model, save_model
 from tallwide.model.jobs import evaluate_source, predict_source
 from tallwide.operations.store import model_folder
-from tallwide.output import Folder, writing
+from tallwide.output import Folder
+from tallwide.publishing import writing
 from tallwide.results import Result
 from tallwide.settings.schema import Settings
 

@@ -15,7 +15,7 @@ from tallwide.api.job import Config, Job
 from tallwide.errors import InputError, TallwideError
 from tallwide.operations.notify import notify
 from tallwide.operations.store import State, Store, new_name
-from tallwide.output import Folder
+from tallwide.output import MARKER, Folder
 from tallwide.results import Result
 from tallwide.settings.schema import Settings
 from tallwide.storage import redact
@@ -73,9 +73,15 @@ def retrain_job(job: Job) -> Result:
             )
         decision, source = _decide(job, store, state.current)
         return run.settle(decision, source, state.current, fingerprint)
-    except Exception as error:
+    except BaseException as error:
         with suppress(OSError, TallwideError):
-            run.close("failed", redact(str(error) or type(error).__name__, settings.storage))
+            if record := next((it for it in store.state().runs if it["run"] == run.name), None):
+                error.add_note(
+                    f"The run had already ended as {record['action']!r}: "
+                    f"the current version is {record['version']}."
+                )
+            elif isinstance(error, Exception):
+                run.close("failed", redact(str(error) or type(error).__name__, settings.storage))
         raise
 
 
@@ -135,9 +141,10 @@ class _Run:
 
             folder = self.store.version(self.name)
             try:
+                folder.write(MARKER, "")
                 result = save_trained(trained, source, self.settings, folder, folder, self.started)
             except BaseException:
-                folder.remove()
+                folder.discard()
                 raise
             metric = next(iter(result.metrics), None)
             about = {"metric": metric, "loss": result.metrics.get(metric), "rows": result.rows["train"]}
@@ -164,6 +171,8 @@ class _Run:
     def _finish(self, decided: Any, entries: dict[str, Any]) -> Result:
         state = self.store.change(partial(self._recorded, decided, entries.get("comparison")))
         record, folder = state.runs[-1], self.store.run(self.name)
+        if self.name in state.versions:
+            (version := self.store.version(self.name)).mark(version.files())
         blank: dict[str, Any] = {"challenger": None, "comparison": None, "columns": [], "notes": []}
         entries = (
             blank

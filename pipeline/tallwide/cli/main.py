@@ -33,11 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         with progress.shown(in_logs=True), redirect_stdout(sys.stderr):
             result, code = dispatch(arguments)
-    except KeyboardInterrupt:
-        print("Stopped. Nothing was written.", file=sys.stderr)
+    except KeyboardInterrupt as stop:
+        print("Stopped.", *getattr(stop, "__notes__", ["Nothing was written."]), file=sys.stderr)
         return 130
     except (TallwideError, OSError) as error:
-        print(redact(f"Error: {error}"), file=sys.stderr)
+        print(redact(f"Error: {error}"), *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except Exception:
         print(redact(traceback.format_exc()), file=sys.stderr)

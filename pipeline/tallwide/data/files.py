@@ -4,7 +4,7 @@ import glob
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from fsspec import AbstractFileSystem
 
 from tallwide import storage
 from tallwide.errors import InputError
-from tallwide.output import MARKER
+from tallwide.output import INCOMPLETE, MARKER, Folder
 
 _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 _TABLE_FORMATS = {
@@ -83,6 +83,10 @@ def list_files(location: str, options: Mapping[str, Any]) -> tuple[str, list[Fil
         raise
     except Exception as error:  # Each fsspec back end has errors of its own.
         raise InputError(storage.redact(f"Cannot list {location}: {error}", options)) from None
+    # A file or a glob does not show whether the folder that it is in is whole.
+    for folder in {root, *(posixpath.dirname(name) for name in found if name.endswith(f"/{INCOMPLETE}"))}:
+        with suppress(PermissionError):
+            Folder(filesystem, folder).check_complete()
     if path not in found:
         ours = tuple(name.removesuffix(MARKER) for name in found if name.endswith(f"/{MARKER}"))
         ours = tuple(folder for folder in ours if folder != f"{root}/")

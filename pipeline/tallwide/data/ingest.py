@@ -19,6 +19,8 @@ from tallwide.settings.schema import Settings
 from tallwide.summaries import merge
 
 MAX_CLASSES = 500
+_LARGEST_TARGET = 1e75
+"""Intervals need the fourth power of an error."""
 _TRANSPOSE_CELLS = 32_768
 
 
@@ -120,6 +122,11 @@ def has_target(values: np.ndarray) -> np.ndarray:
 def usable_rows(columns: Columns, target: str, weight: str | None) -> np.ndarray:
     """Rows that have a target. Their weights are checked on the way."""
     usable = has_target(columns[target])
+    if (largest := float(np.abs(columns[target]).max(where=usable, initial=0))) > _LARGEST_TARGET:
+        raise InputError(
+            f"The target {target!r} holds {largest:.3g}, and the limit is {_LARGEST_TARGET:g}. "
+            "Rescale it, or leave such rows out with --filter."
+        )
     if weight:
         weights = columns[weight][usable]
         if len(bad := weights[~(np.isfinite(weights) & (weights >= 0))]):

@@ -50,7 +50,7 @@ class Prepared:
     @cached_property
     def fingerprint(self) -> tuple[int, int]:
         """The same for the same rows, in whatever files."""
-        return self.intake.rows, self.pool.summarise(_sum_keys, NOT_TEST, []) % KEY_SPACE
+        return self.intake.rows, self.pool.summarise(_sum_keys, NOT_TEST.with_unlabelled(), []) % KEY_SPACE
 
     def level_names(self, column: str) -> dict[int, str]:
         """The text behind each hash, for a column with few enough levels to list."""

@@ -1,6 +1,8 @@
 """Fitted trees: XGBoost models whose margins add up."""
 
 import json
+import os
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,6 +16,15 @@ if TYPE_CHECKING:
     import xgboost
 
 _FEW_ROWS = 16
+
+
+def _one_thread_after_fork() -> None:
+    """OpenMP's threads do not survive a fork, and the thread that forked would wait for them for ever."""
+    if xgboost := sys.modules.get("xgboost"):
+        xgboost.set_config(nthread=1)
+
+
+os.register_at_fork(after_in_child=_one_thread_after_fork)
 
 
 def load_booster(segment: bytes, threads: int = 0) -> "xgboost.Booster":

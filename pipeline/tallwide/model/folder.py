@@ -18,7 +18,7 @@ from tallwide.preprocess.recipe import Recipe
 from tallwide.trust.domain import Domain
 from tallwide.trust.intervals import Intervals
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "model.json"
 _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 
@@ -66,11 +66,12 @@ def save_model(
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
         "files": files,
     }
-    folder.write(MANIFEST, json.dumps(manifest, indent=1))
+    folder.write(MANIFEST, json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1))
 
 
 def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
     """The model and its manifest."""
+    folder.check_complete()
     if not folder.has(MANIFEST):
         raise InputError(f"{folder} is not a model folder: it has no {MANIFEST}.")
     name = MANIFEST
@@ -101,6 +102,10 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
                 f"{folder} has model format {manifest['format']}, and this release reads up to {FORMAT}. "
                 "Upgrade tallwide."
             )
+        if ("checksum" in manifest or manifest["format"] > 2) and (
+            manifest.pop("checksum") != _checksum(manifest)
+        ):
+            raise ValueError("its checksum differs")
         kinds, stored = (
             {column: it[field] for column, it in manifest["predictors"].items()}
             for field in ("used_as", "holds")
@@ -116,8 +121,13 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
         return model, manifest
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"The model at {folder} is damaged: {name} cannot be read ({error}).") from None
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    """Of what it says, so that other spacing or line ends do no harm."""
+    return xxh3_64_hexdigest(json.dumps(json.loads(json.dumps(manifest)), sort_keys=True).encode())
 
 
 def _version(name: str) -> str:

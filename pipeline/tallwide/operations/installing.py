@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from tallwide.errors import TallwideError
+from tallwide.errors import InputError, TallwideError
 
 
 def set_crontab_entry(name: str, line: str | None) -> None:
@@ -29,6 +29,9 @@ def set_systemd_units(name: str, units: dict[str, str] | None) -> None:
     systemctl = ["systemctl"] if as_root else ["systemctl", "--user"]
     # This fails, before anything is written, where no systemd is running.
     _run(*systemctl, "daemon-reload")
+    for path in (folder / f"{name}.{suffix}" for suffix in ("service", "timer")):
+        if path.exists() and f"Description=Retrain {name}".encode() not in path.read_bytes():
+            raise InputError(f"tallwide did not write {path}, so it was left alone. Move it away.")
     if units is None:
         _run(*systemctl, "disable", "--now", f"{name}.timer", check=False)
         for suffix in ("service", "timer"):

@@ -6,6 +6,7 @@ that race reads the new state and tries again, so no lock is held and none can g
 
 import json
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Callable
@@ -14,14 +15,18 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from tallwide.errors import InputError, TallwideError, suggestion
-from tallwide.output import Folder
+from pydantic import TypeAdapter
+
+from tallwide.errors import InputError, TallwideError, listing, suggestion
+from tallwide.output import MARKER, Folder
 
 FORMAT = 1
 _RUNS_REMEMBERED = 60
 _ATTEMPTS = 50
 _ABANDONED_AFTER = timedelta(days=7)
 _TIME_FORMAT = "%Y%m%dT%H%M%SZ"
+_NAME, _ENTRY = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{6}"), re.compile(r"\d{10}\.json")
+_UNLISTED = (MARKER, "model.json", "result.json", "report.html")
 
 
 @dataclass(frozen=True)
@@ -73,18 +78,22 @@ class Store:
 
     def state(self) -> State:
         """Of no versions, if there is no store here yet."""
-        numbers = [
-            int(name[:-5]) for name in self._names("log") if name.endswith(".json") and name[:-5].isdigit()
-        ]
-        if not numbers:
+        if not (entries := sorted(filter(_ENTRY.fullmatch, (self.folder / "log").names()))):
             return State()
-        saved = json.loads(self.folder.read(_entry(max(numbers))))
-        if (found := saved.pop("format")) > FORMAT:
+        name = f"log/{entries[-1]}"
+        try:
+            saved = json.loads(self.folder.read(name))
+            found = saved.pop("format")
+            if found <= FORMAT:
+                return TypeAdapter(State).validate_python(saved | {"number": int(entries[-1][:-5])})
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(
-                f"{self.folder} has store format {found}, and this release reads up to {FORMAT}. "
-                "Upgrade tallwide."
-            )
-        return State(**saved)
+                f"{self.folder / name} is damaged. Restore it, or remove it to go back to the entry before."
+            ) from None
+        raise InputError(
+            f"{self.folder} has store format {found}, and this release reads up to {FORMAT}. "
+            "Upgrade tallwide."
+        )
 
     def existing_state(self) -> State:
         if not (state := self.state()).number:
@@ -92,15 +101,18 @@ class Store:
         return state
 
     def check_is_ours(self) -> None:
-        if self.folder.filesystem.isfile(self.folder.path) or set(self._names("")) - {
-            "log",
-            "versions",
-            "runs",
-            "",
-            ".DS_Store",
-        }:
+        """A new store starts only where no other files lie. An existing one leaves such files alone."""
+        if self.state().number:
+            return
+        parts = {"log": _ENTRY, "versions": _NAME, "runs": _NAME}
+        foreign = [name for name in self.folder.names() if name not in (*parts, "lost+found")]
+        for part, pattern in parts.items():
+            foreign += [f"{part}/{it}" for it in (self.folder / part).names() if not pattern.fullmatch(it)]
+        foreign = [name for name in foreign if not name.rpartition("/")[2].startswith(".")]
+        if foreign or self.folder.filesystem.isfile(self.folder.path):
             raise InputError(
-                f"{self.folder} holds files that are not a model store's. Choose another store.path."
+                f"{self.folder} holds {listing(foreign) or 'a file'}, and is not a model store. "
+                "Choose another store.path."
             )
 
     def change(self, edit: Callable[[State], State]) -> State:
@@ -114,23 +126,28 @@ class Store:
                 )
                 # Files go only after the state has let go of them.
                 for name in set(before.versions) - set(after.versions):
-                    self.version(name).remove()
+                    self._remove_version(name)
                 return after
         raise TallwideError(f"{self.folder} kept changing under this run. Try again.")
 
     def remove_abandoned(self, state: State) -> None:
-        """Versions that a killed run uploaded and never recorded."""
+        """Versions that a killed run began and never recorded."""
         cutoff = f"{datetime.now(UTC) - _ABANDONED_AFTER:{_TIME_FORMAT}}"
-        for name in self._names("versions"):
-            if name not in state.versions and "2" < name < cutoff:
-                self.version(name).remove()
+        for name in filter(_NAME.fullmatch, (self.folder / "versions").names()):
+            if name not in state.versions and name < cutoff and self.version(name).unfinished:
+                self.version(name).discard()
 
-    def _names(self, subfolder: str) -> list[str]:
-        try:
-            paths = self.folder.filesystem.ls(f"{self.folder.path}/{subfolder}".rstrip("/"), detail=False)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        return [path.rstrip("/").rpartition("/")[2] for path in paths]
+    def _remove_version(self, name: str) -> None:
+        """Only the files that we wrote, so that notes or exports put beside them stay."""
+        folder = self.version(name)
+        ours = folder.marked()
+        if ours is None:
+            # Store format 1 has no markers, but a model lists its own files.
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                ours = {*json.loads(folder.read("model.json"))["checksums"], *_UNLISTED}
+        if ours and _NAME.fullmatch(name):
+            folder.remove(ours)
+            folder.remove_if_empty()
 
     def _create(self, name: str, content: bytes) -> None:
         path = (self.folder / name).path
