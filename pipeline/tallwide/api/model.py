@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tallwide.api.job import Config, Job
-from tallwide.data.frames import float_columns, is_dask
+from tallwide.data.frames import float_columns, is_dask, passing_rows
 from tallwide.data.source import Source
 from tallwide.errors import InputError
 from tallwide.model import scoring
@@ -152,11 +152,14 @@ def _predict_here(model: Ensemble, job: Job, keep: list[str]) -> Any:
         raise InputError(f"{source.name} has {source.rows:,} rows, too many to return at once. Pass out=.")
     kept = scoring.kept_names(model, source.schema, keep)
     columns = list(dict.fromkeys([*expected, *kept])) or list(source.schema.types)
-    tables = list(source.tables(columns)) or [source.partitions(columns)[0].empty()]
-    table = pa.concat_tables(scoring.predict_table(model, each, kept, ready)[0] for each in tables)
+    read = scoring.in_batches(model, source.tables(columns))
+    tables = [scoring.predict_table(model, each, kept, ready)[0] for each in read]
+    table = pa.concat_tables(
+        tables or [scoring.predict_table(model, source.partitions(columns)[0].empty(), kept)[0]]
+    )
     if isinstance(given, pa.Table):
         return table
     frame = table.to_pandas(use_threads=False)
-    if is_pandas and not source.filters:
-        frame.index = given.index
+    if is_pandas:
+        frame.index = given.index[passing_rows(source)] if source.filters else given.index
     return frame

@@ -17,6 +17,8 @@ from typing import Any
 
 _LONGEST_SOCKET_FOLDER = 60
 _MOST_DEFAULT_WORKERS = 8
+_LEAST_DEFAULT_MEMORY = 1_200_000_000
+"""Room for a whole block, so that one worker grows the trees and XGBoost opens no port."""
 
 
 def main() -> None:
@@ -55,7 +57,8 @@ async def _serve(options: dict[str, Any]) -> None:
     from distributed import Nanny, Scheduler, Security
     from distributed.system import MEMORY_LIMIT
 
-    workers = options["workers"] or max(1, min(CPU_COUNT // (options["threads"] or 1), _MOST_DEFAULT_WORKERS))
+    most = min(_MOST_DEFAULT_WORKERS, MEMORY_LIMIT // _LEAST_DEFAULT_MEMORY)
+    workers = options["workers"] or max(1, min(CPU_COUNT // (options["threads"] or 1), most))
     dask.config.set(
         {
             "temporary-directory": options["scratch"],

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tallwide.data.source import batch_rows
 from tallwide.hashing import KEY_SPACE, mix, uniform
+from tallwide.sizes import batch_rows
 
 Columns = dict[str, np.ndarray]
 
@@ -117,6 +117,10 @@ class Batch:
 
     def where(self, sieve: Sieve) -> "Batch":
         return self.take(sieve.keeps(self))
+
+    def slices(self, rows: int) -> Iterator["Batch"]:
+        for start in range(0, len(self), rows):
+            yield self if len(self) <= rows else self.take(slice(start, start + rows))
 
     def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator["Batch"]:
         """This batch must be in key order."""

@@ -1,8 +1,10 @@
 """Row filters, applied as early as possible: to folders, then row groups, then rows."""
 
+import datetime
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -13,13 +15,18 @@ from tallwide.errors import InputError
 from tallwide.settings.conditions import Condition
 
 _COMPARISONS = {
-    "==": pc.equal,
-    "!=": pc.not_equal,
-    "<": pc.less,
-    "<=": pc.less_equal,
-    ">": pc.greater,
-    ">=": pc.greater_equal,
+    "==": (pc.equal, operator.eq),
+    "!=": (pc.not_equal, operator.ne),
+    "<": (pc.less, operator.lt),
+    "<=": (pc.less_equal, operator.le),
+    ">": (pc.greater, operator.gt),
+    ">=": (pc.greater_equal, operator.ge),
+    "in": (None, lambda value, values: value in values),
+    "not in": (None, lambda value, values: value not in values),
 }
+_DECIMAL_DIGITS = 76
+_BOOLEANS = {"true": Decimal(1), "false": Decimal(0)}
+_UNREADABLE = (pa.ArrowException, ValueError, TypeError, ArithmeticError)
 
 
 @dataclass(frozen=True)
@@ -27,21 +34,30 @@ class RowFilter:
     column: str
     comparison: str
     values: pa.Array
+    widened: bool = False
+    """The column is compared in the values' type, since its own cannot hold them."""
 
     @classmethod
-    def of(cls, condition: Condition, arrow_type: pa.DataType) -> "RowFilter":
-        given = condition.value if condition.operator.endswith("in") else [condition.value]
+    def of(cls, condition: Condition, arrow_type: pa.DataType) -> "RowFilter | TextFilter":
+        given = list(condition.value) if condition.operator.endswith("in") else [condition.value]
         try:
-            return cls(condition.column, condition.operator, _literals(list(given), arrow_type))
-        except (pa.ArrowException, ValueError, TypeError):
+            if kind_of(arrow_type) == "text" and not all(map(_is_plain_text, given)):
+                return TextFilter.of(condition, given)
+            values = _literals(condition.column, given, arrow_type)
+        except InputError:
+            raise
+        except _UNREADABLE:
             raise InputError(
                 f"data.filter compares {condition.column!r}, which is {arrow_type}, with {condition.value!r}."
             ) from None
+        widened = pa.types.is_decimal(values.type) or pa.types.is_timestamp(values.type)
+        return cls(condition.column, condition.operator, values, widened and values.type != arrow_type)
 
     def matches(self, column: pa.Array | pa.ChunkedArray) -> pa.Array:
         """As in SQL, a null matches nothing."""
-        if self.comparison in _COMPARISONS:
-            return _COMPARISONS[self.comparison](column, self.values[0])
+        column = column.cast(self.values.type) if self.widened else column
+        if compare := _COMPARISONS[self.comparison][0]:
+            return compare(column, self.values[0])
         inside = pc.is_in(column, self.values)
         return inside if self.comparison == "in" else pc.and_(pc.invert(inside), pc.is_valid(column))
 
@@ -60,7 +76,44 @@ class RowFilter:
             return True
 
 
-def row_filters(conditions: Sequence[Condition], schema: Schema) -> list[RowFilter]:
+@dataclass(frozen=True)
+class TextFilter:
+    """Text against a number, a boolean or a time, as in the folder `month=01`. Each text is read as one."""
+
+    column: str
+    comparison: str
+    values: list[Any]
+    read: Callable[[Any], Any]
+
+    @classmethod
+    def of(cls, condition: Condition, given: list[Any]) -> "TextFilter":
+        read = _time if any(isinstance(it, datetime.date) for it in given) else _number
+        values = [it if _is_plain_text(it) else read(it) for it in given]
+        return cls(condition.column, condition.operator, values, read)
+
+    def matches(self, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+        texts = pc.unique(column).drop_null()
+        passing = [self._passes(it) for it in texts.cast(pa.large_string()).to_pylist()]
+        return pc.is_in(column, texts.filter(pa.array(passing, pa.bool_())))
+
+    def may_match(self, bounds: tuple[Any, Any] | None) -> bool:
+        return True
+
+    def _passes(self, text: str) -> bool:
+        compare, wanted = _COMPARISONS[self.comparison][1], self.values
+        operand = wanted if self.comparison.endswith("in") else wanted[0]
+        try:
+            return compare(text if text in wanted else self.read(text), operand)
+        except _UNREADABLE:
+            if self.comparison[0] not in "<>":
+                return compare(text, operand)
+            raise InputError(
+                f"data.filter asks if {self.column!r} is {self.comparison} {operand}, but it holds {text!r}. "
+                "To compare as text, put the value in quotes."
+            ) from None
+
+
+def row_filters(conditions: Sequence[Condition], schema: Schema) -> list[RowFilter | TextFilter]:
     for condition in conditions:
         schema.require(condition.column, "data.filter")
     return [RowFilter.of(condition, schema.types[condition.column]) for condition in conditions]
@@ -76,19 +129,50 @@ def keys_match(conditions: Sequence[Condition], keys: Mapping[str, pa.Scalar]) -
     return True
 
 
-def _literals(values: list[Any], arrow_type: pa.DataType) -> pa.Array:
+def _is_plain_text(value: Any) -> bool:
+    """`True` is no TOML value, so it arrives as text."""
+    return isinstance(value, bytes) or (isinstance(value, str) and value not in ("True", "False"))
+
+
+def _number(value: Any) -> Decimal:
+    """Through its text, so that 19.99 is not the double nearest to it."""
+    text = str(value).strip().lower()
+    return _BOOLEANS[text] if text in _BOOLEANS else Decimal(text)
+
+
+def _time(value: Any) -> Any:
+    import pandas as pd
+
+    return pd.Timestamp(str(value))
+
+
+def _literals(column: str, values: list[Any], arrow_type: pa.DataType) -> pa.Array:
     kind = kind_of(arrow_type)
     if kind == "text":
-        return pa.array([str(value) for value in values], pa.string()).cast(arrow_type)
+        return pa.array(values).cast(arrow_type)
     if kind == "time":
-        import pandas as pd
-
-        zone = getattr(arrow_type, "tz", None)
-        times = [pd.Timestamp(str(value)) for value in values]
-        return pa.array([time if time.tz else time.tz_localize(zone) for time in times]).cast(arrow_type)
-    literals = pa.array(values)
-    if kind != "number" or kind_of(literals.type) == "text":
+        zone, times = getattr(arrow_type, "tz", None), list(map(_time, values))
+        if not zone and any(time.tz for time in times):
+            raise InputError(
+                f"data.filter gives a zone, and the times in {column!r} have none. Leave it off."
+            )
+        unit = "ns" if getattr(arrow_type, "unit", None) == "ns" else "us"
+        return pa.array(
+            [time if time.tz else time.tz_localize(zone) for time in times], pa.timestamp(unit, zone)
+        )
+    if kind != "number":
         raise TypeError
-    # A float32 column holds 0.1 as the nearest float32, which the double 0.1 does not equal.
-    narrow = pa.types.is_floating(arrow_type) or pa.types.is_boolean(arrow_type)
-    return literals.cast(arrow_type, safe=False) if narrow else literals
+    if pa.types.is_temporal(arrow_type):
+        return pa.array(values).cast(arrow_type)
+    numbers = list(map(_number, values))
+    if pa.types.is_floating(arrow_type):
+        # A float32 column holds 0.1 as the nearest float32, which the double 0.1 does not equal.
+        return pa.array(list(map(float, numbers))).cast(arrow_type, safe=False)
+    if pa.types.is_boolean(arrow_type):
+        return pa.array([[False, True][[0, 1].index(it)] for it in numbers], arrow_type)  # type: ignore[arg-type]
+    wide = pa.decimal256(_DECIMAL_DIGITS, max(getattr(arrow_type, "scale", 0), 30))
+    exact = pa.array(numbers, wide)
+    try:
+        return exact.cast(arrow_type)
+    except pa.ArrowInvalid:
+        return exact

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from tallwide.data.filters import row_filters
-from tallwide.data.schema import unify
+from tallwide.data.schema import conform, unify
 from tallwide.data.scratch import Stash
-from tallwide.data.source import Source, Span, batch_rows
+from tallwide.data.source import Source, Span, rows_like
 from tallwide.errors import InputError
 from tallwide.settings.schema import Settings
 
@@ -27,11 +27,11 @@ class FrameContainer:
     keys: Mapping[str, pa.Scalar] = field(default_factory=dict)
 
     def read(self, groups: Sequence[Span], columns: list[str], payloads: Any) -> Iterator[pa.Table]:
-        size = batch_rows(len(columns))
         for span in groups:
             piece = payloads[span.group]
             if isinstance(piece, Stash):
                 piece = pa.ipc.open_stream(pa.py_buffer(piece["table"])).read_all()
+            size = rows_like(piece)
             for start in range(span.start, span.stop, size):
                 yield piece.slice(start, min(size, span.stop - start))
 
@@ -99,7 +99,7 @@ def open_frame(
             )
         else:
             table = to_arrow(frame, columns, dropped)
-            size = 2 * batch_rows(table.num_columns)
+            size = 2 * rows_like(table)
             stashed = []
             for start in range(0, max(len(table), 1), size):
                 # A slice would be pickled with the whole table behind it.
@@ -119,6 +119,15 @@ def open_frame(
     spans = [Span(container, index, 0, it[2]) for index, it in enumerate(described) if it[2]]
     filters = row_filters(settings.data.filter, schema)
     return Source("the data frame", schema, spans, filters, payloads=dict(enumerate(pieces)))
+
+
+def passing_rows(source: Source) -> np.ndarray:
+    """Which rows of a frame in this process pass its filters."""
+    table = conform(
+        source.payloads[0], {it.column: source.schema.types[it.column] for it in source.filters}, {}
+    )
+    masks = [it.matches(table[it.column]).fill_null(False).to_numpy(False) for it in source.filters]
+    return np.logical_and.reduce(masks)
 
 
 def _describe(table: pa.Table) -> _Description:

@@ -1,11 +1,14 @@
 """Columns that live in folder names, such as `year=2024/`."""
 
 import datetime
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+
+from tallwide.data.schema import Kind
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _READINGS: list[tuple[Callable[[str], Any], Callable[[Any], str], pa.DataType]] = [
@@ -14,6 +17,10 @@ _READINGS: list[tuple[Callable[[str], Any], Callable[[Any], str], pa.DataType]] 
     (datetime.date.fromisoformat, str, pa.date32()),
     (datetime.datetime.fromisoformat, lambda time: str(time.replace(tzinfo=None)), pa.timestamp("us")),
 ]
+_TYPES = {
+    "number": [pa.int64(), pa.float64(), pa.bool_()],
+    "time": [pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")],
+}
 
 
 def written_keys(folder: str) -> dict[str, str | None]:
@@ -22,15 +29,23 @@ def written_keys(folder: str) -> dict[str, str | None]:
 
 
 def typed_keys(
-    written: Sequence[dict[str, str | None]], as_text: Collection[str]
+    written: Sequence[dict[str, str | None]], kinds: Mapping[str, Kind]
 ) -> list[dict[str, pa.Scalar]]:
-    """Each file's keys. A key is a number or a date only if every value reads back unchanged."""
+    """Each file's keys: of the kind a model knows, or else typed only if every value reads back unchanged."""
     scalars: dict[str, dict[str | None, pa.Scalar]] = {}
     for name in dict.fromkeys(name for keys in written for name in keys):
         values = list({keys[name] for keys in written if name in keys})
-        typed = pa.array(values, pa.string()) if name in as_text else _read(values)
+        typed = _read_as(values, kinds[name]) if name in kinds else _read(values)
         scalars[name] = dict(zip(values, typed, strict=True))
     return [{name: scalars[name][value] for name, value in keys.items()} for keys in written]
+
+
+def _read_as(values: list[str | None], kind: Kind) -> pa.Array:
+    text = pa.array(values, pa.string())
+    for arrow_type in _TYPES.get(kind, []):
+        with suppress(pa.ArrowInvalid):
+            return text.cast(arrow_type)
+    return text
 
 
 def _read(values: list[str | None]) -> pa.Array:

@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from tallwide.data.batch import Columns
 from tallwide.data.roles import assign_roles, is_identifier
-from tallwide.data.source import Source, batch_rows
+from tallwide.data.schema import Kind
+from tallwide.data.source import Source
 from tallwide.data.values import to_values, value_hashes
 from tallwide.settings.schema import Settings
+from tallwide.sizes import batch_rows
 
 _SAMPLE_CELLS = 10_000_000
 _SAMPLE_GROUPS = 200
@@ -21,12 +23,10 @@ def inspect_source(source: Source, settings: Settings, rows: int | None = None) 
     if rows is None:
         rows = sum(map(len, source.tables([source.filters[0].column]))) if source.filters else source.rows
     reasons = dict(roles.reasons)
-    sample = _sample(source, roles.predictors)
-    for name in roles.predictors if len(sample) > 1 else []:
-        values = to_values(sample[name], roles.kinds[name])
+    for name, values in _sample(source, {it: roles.kinds[it] for it in roles.predictors}).items():
         if is_identifier(name, roles.kinds[name], values):
             reasons[name] = "an identifier"
-        elif len(sample) == rows and len(np.unique(value_hashes(values))) == 1:
+        elif len(values) == rows > 1 and len(np.unique(value_hashes(values))) == 1:
             reasons[name] = "constant"
     columns = [
         {
@@ -47,11 +47,12 @@ def inspect_source(source: Source, settings: Settings, rows: int | None = None) 
     }
 
 
-def _sample(source: Source, columns: list[str]) -> pa.Table:
+def _sample(source: Source, columns: dict[str, Kind]) -> Columns:
     """The whole of a small table; otherwise the first rows of row groups from all over it."""
     spans = source.spans[:: max(1, len(source.spans) // _SAMPLE_GROUPS)]
     if source.rows * len(columns) > _SAMPLE_CELLS:
         spans = spans[:: max(1, len(spans) // 5)]
         spans = [replace(span, stop=min(span.stop, batch_rows(len(columns)))) for span in spans]
-    tables = list(replace(source, spans=spans).tables(columns)) if columns else []
-    return pa.concat_tables(tables) if tables else pa.table({})
+    tables = replace(source, spans=spans).tables(list(columns)) if columns else []
+    pieces = [{name: to_values(it[name], kind) for name, kind in columns.items()} for it in tables]
+    return {name: np.concatenate([it[name] for it in pieces]) for name in columns if pieces}

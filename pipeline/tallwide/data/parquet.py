@@ -14,11 +14,13 @@ from tallwide.data import hive
 from tallwide.data.files import File, list_files
 from tallwide.data.filters import keys_match, row_filters
 from tallwide.data.schema import Kind, kind_of, leaf_types, unify
-from tallwide.data.source import Source, Span, batch_rows
+from tallwide.data.source import Source, Span, rows_like
 from tallwide.errors import InputError
 from tallwide.settings.schema import Settings
+from tallwide.sizes import batch_rows, rows_in_batch
 
 _REMOTE_REQUESTS = 32
+_FIRST_ROWS, _GROWTH = 256, 16
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,7 @@ class ParquetContainer:
         with self.file.parquet() as parquet:
             for span in groups:
                 passed = 0
-                for batch in parquet.iter_batches(
-                    batch_rows(len(columns)), [span.group], columns, use_threads=False
-                ):
+                for batch in _batches(parquet, span.group, columns):
                     first, last = max(span.start - passed, 0), min(span.stop - passed, len(batch))
                     if first < last:
                         yield pa.Table.from_batches([batch]).slice(first, last - first)
@@ -46,6 +46,21 @@ class ParquetContainer:
         self.file.check_unchanged()
 
 
+def _batches(parquet: pq.ParquetFile, group: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """Sized by bytes. The footer gives those of plain text, but only reading shows what a dictionary hides."""
+    wanted, about = set(columns), parquet.metadata.row_group(group)
+    chunks = (about.column(index) for index in range(about.num_columns))
+    text = [it for it in chunks if it.physical_type == "BYTE_ARRAY" and it.path_in_schema in wanted]
+    size = most = batch_rows(len(columns))
+    if text:
+        most = min(most, rows_in_batch(sum(it.total_uncompressed_size for it in text) / about.num_rows))
+        size = min(most, _FIRST_ROWS)
+    for batch in parquet.iter_batches(size, [group], columns, use_threads=False):
+        yield batch
+        if text:
+            parquet.reader.set_batch_size(size := min(most, rows_like(batch), _GROWTH * size))
+
+
 @dataclass(frozen=True)
 class _Footer:
     schema: pa.Schema
@@ -53,15 +68,20 @@ class _Footer:
     bounds: list[dict[str, tuple[Any, Any]]]
 
 
-def open_parquet(location: str, settings: Settings, expected: Mapping[str, Kind] | None = None) -> Source:
-    """`expected` holds the kinds that a model knows columns by, which settle how hive keys are read."""
+def open_parquet(
+    location: str, settings: Settings, expected: Mapping[str, Kind] | None = None, scoring: bool = True
+) -> Source:
+    """`expected` holds the kinds that a model knows columns by, which settle how hive keys are read.
+
+    In scoring, no other column matters.
+    """
     expected = expected or {}
     conditions = settings.data.filter
     root, files = list_files(location, settings.storage)
     # Pointing at one partition's folder must not hide that partition's key from a model that needs it.
-    outer = {name: value for name, value in hive.written_keys(root).items() if name in expected}
+    outer = {name: value for name, value in hive.written_keys(root).items() if name in expected and scoring}
     written = [outer | hive.written_keys(posixpath.dirname(file.path)[len(root) :]) for file in files]
-    keys = hive.typed_keys(written, as_text={name for name, kind in expected.items() if kind == "text"})
+    keys = hive.typed_keys(written, expected)
     containers = [ParquetContainer(*pair) for pair in zip(files, keys, strict=True)]
     if not (containers := [each for each in containers if keys_match(conditions, each.keys)]):
         raise InputError(f"No rows of {storage.redact(location)} pass data.filter.")
@@ -69,7 +89,7 @@ def open_parquet(location: str, settings: Settings, expected: Mapping[str, Kind]
     footers = _read_footers(containers, {condition.column for condition in conditions})
     undecided = _columns_of_several_kinds(footers)
     ignored = set(settings.unread)
-    if expected:
+    if expected and scoring:
         ignored |= undecided - set(expected)
     described = [
         (container.file, footer.schema, _all_null(container.file, undecided - ignored))

@@ -10,12 +10,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from tallwide.data.batch import AnyOf, Batch, Columns, Rows, Selection, Sieve, concatenate
-from tallwide.data.source import batch_rows
+from tallwide.sizes import batch_rows
 from tallwide.summaries import merge_all
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _MERGED_BY_CLIENT = 8
+_SENT_AT_ONCE = 4
 
 
 class Change(Protocol):
@@ -195,12 +197,23 @@ class ClusterPool(Pool):
         )
         return ClusterPool(self.team, dict(zip(self.addresses, shards, strict=True)))
 
-    def on_one_worker(self, parts: Sequence[Selection], columns: Sequence[str]) -> "ClusterPool":
-        """These rows in one worker's memory. In a cluster of our own it may use the others' cores too."""
-        pool = ClusterPool(self.team, {self.addresses[0]: self.gather_all(parts, columns)})
+    def first_worker(self) -> "ClusterPool":
+        """For work that one worker does alone. In a cluster of our own it may use the others' cores too."""
+        pool = ClusterPool(self.team, {self.addresses[0]: self.shards[0]})
         if self.team.ours:
             pool.threads = [min(sum(self.threads), os.cpu_count() or 1)]
         return pool
+
+    def moved_to_first(self, lists: Sequence["Future"]) -> "Future":
+        """Each worker's list of `Stash`es as one list on the first, sent a few at a time to spare memory."""
+        team, first, counts = self.team, self.addresses[0], self.fetch(self.each(len, lists))
+        pieces = (
+            team.submit(itemgetter(index), own, on=address)
+            for address, own, count in zip(self.addresses, lists, counts, strict=True)
+            for index in range(count)
+        )
+        arrived = dict(team.completed((team.submit(list, [it], on=first) for it in pieces), _SENT_AT_ONCE))
+        return team.submit(merge_all, [arrived[index] for index in sorted(arrived)], on=first)
 
     def gather(self, rows: Selection, columns: Sequence[str], size: int | None = None) -> "Future":
         """The rows, or the first `size` of them, as one batch in key order on the first worker."""
@@ -242,8 +255,8 @@ class _Changed:
             yield from self.rows.batches(selection, [])
             return
         for batch in self.rows.batches(selection, list(dict.fromkeys([*stored, *self.change.columns]))):
-            for start in range(0, len(batch), size):
-                yield self.change.applied(batch.take(slice(start, start + size))).take(slice(None), columns)
+            for part in batch.slices(size):
+                yield self.change.applied(part).take(slice(None), columns)
 
 
 def _extended(columns: list[str], derive: Callable[[Batch], Columns], shard: Any) -> Rows:

@@ -148,9 +148,14 @@ def _common_type(name: str, found: dict[pa.DataType, object]) -> pa.DataType:
         strings = all(types.is_string(each) or types.is_large_string(each) for each in found)
         return pa.large_string() if strings else pa.large_binary()
     if kind_of(first) == "time":
-        zones = {getattr(each, "tz", None) for each in found}
+        zones = {getattr(each, "tz", None): file for each, file in found.items()}
+        for zone in [it for it in zones if None in zones and it not in (None, "UTC")]:
+            raise InputError(
+                f"Column {name!r} has the zone {zone} in {zones[zone]} but none in {zones[None]}. "
+                "Rewrite one of them, or leave the column out with --drop."
+            )
         # Microseconds reach the year 9999, which nanoseconds do not.
-        return pa.timestamp("us", zones.pop() if len(zones) == 1 else "UTC")
+        return pa.timestamp("us", next(iter(zones)) if len(zones) == 1 else "UTC")
     if _is_clock(first):
         return pa.duration("us") if types.is_duration(first) else pa.time64("us")
     if all(types.is_unsigned_integer(each) for each in found):

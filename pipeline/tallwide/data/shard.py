@@ -10,8 +10,8 @@ from tallwide.data.batch import Batch, Columns, Selection, Sieve, coalesce
 from tallwide.data.identity import row_keys
 from tallwide.data.ingest import Stored
 from tallwide.data.scratch import Stash
-from tallwide.data.source import batch_rows
 from tallwide.data.split import Splitter, Survey
+from tallwide.sizes import batch_rows
 from tallwide.summaries import merge_all
 
 _CHUNKS_PER_PARTITION = 2**32

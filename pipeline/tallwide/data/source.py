@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from tallwide.data.filters import RowFilter
+from tallwide.data.filters import RowFilter, TextFilter
 from tallwide.data.schema import Schema, conform
+from tallwide.sizes import BATCH_BYTES, CELL_BYTES, batch_rows, rows_in_batch
 
-BATCH_CELLS = 2_000_000
 _PARTITION_CELLS = 40_000_000
 _PARTITION_ROWS = 1_000_000
 _LEAST_SHARE_ROWS = 2_000
@@ -39,8 +39,20 @@ class Span:
         return self.stop - self.start
 
 
-def batch_rows(columns: int) -> int:
-    return max(1_000, min(BATCH_CELLS // max(columns, 1), 250_000))
+def bytes_of(table: pa.Table | pa.RecordBatch) -> int:
+    """As Arrow holds it once dictionaries are decoded, or as plain arrays if they take more."""
+    decoded = sum(
+        len(chunk) * chunk.dictionary.nbytes // max(len(chunk.dictionary), 1)
+        for column in table.columns
+        if pa.types.is_dictionary(column.type)
+        for chunk in getattr(column, "chunks", [column])
+    )
+    return max(table.nbytes + decoded, CELL_BYTES * table.num_columns * len(table))
+
+
+def rows_like(table: pa.Table | pa.RecordBatch) -> int:
+    """How many rows such as these make a batch."""
+    return rows_in_batch(bytes_of(table) / max(len(table), 1))
 
 
 @dataclass(frozen=True)
@@ -49,7 +61,7 @@ class Partition:
     types: dict[str, pa.DataType]
     """Of the columns asked for and those that the filters need."""
     columns: list[str]
-    filters: list[RowFilter]
+    filters: list[RowFilter | TextFilter]
 
     @property
     def rows(self) -> int:
@@ -62,7 +74,7 @@ class Partition:
     def tables(self, payloads: Any = None) -> Iterator[pa.Table]:
         """The rows in order, in tables of a bounded size however the files were cut."""
         waiting: list[pa.Table] = []
-        rows = 0
+        rows = size = 0
         for _, same in groupby(self.spans, key=lambda span: id(span.container)):
             spans = list(same)
             container = spans[0].container
@@ -71,10 +83,10 @@ class Partition:
                 for row_filter in self.filters:
                     table = table.filter(row_filter.matches(table[row_filter.column]))
                 waiting.append(table.select(self.columns))
-                rows += len(table)
-                if rows >= batch_rows(len(self.types)) * 0.6:
+                rows, size = rows + len(table), size + table.nbytes
+                if rows >= batch_rows(len(self.types)) * 0.6 or size >= 2 * BATCH_BYTES:
                     yield pa.concat_tables(waiting)
-                    waiting, rows = [], 0
+                    waiting, rows, size = [], 0, 0
         if rows:
             yield pa.concat_tables(waiting)
 
@@ -84,7 +96,7 @@ class Source:
     name: str
     schema: Schema
     spans: list[Span]
-    filters: list[RowFilter]
+    filters: list[RowFilter | TextFilter]
     files: list[dict[str, Any]] = field(default_factory=list)
     payloads: dict[int, Any] = field(default_factory=dict)
     """For a data frame, its pieces by row group: Dask futures, or tables when there is no cluster."""

@@ -119,7 +119,7 @@ def _grow(
             booster.boost(block.matrix, rounds, grad=summable(slopes), hess=curvatures)
         rounds += 1
         if stopping and validation and (growth.first_round + rounds) % stopping.stride == 0:
-            stopping = stopping.after(growth.first_round + rounds, booster.eval(validation.matrix))
+            stopping = stopping.after(growth.first_round + rounds, evaluate(growth, booster, validation))
         if growth.seconds < math.inf and _any_worker(time.monotonic() - started > growth.seconds):
             break
     for each in held if growth.boosting else []:
@@ -129,6 +129,22 @@ def _grow(
         for name, gain in booster.get_score(importance_type="total_gain").items()
     }
     return Grown(bytes(booster.save_raw()), rounds, stopping, gains)
+
+
+def evaluate(growth: Growth, booster: xgboost.Booster, rows: Block) -> str:
+    """XGBoost's line for the metric. One such as MAPE needs the target's own units, not the scaled ones."""
+    link = growth.link
+    if not link or link.kind != "identity" or growth.metric.get("eval_metric") in (None, "rmse", "mae"):
+        return booster.eval(rows.matrix)
+    assert rows.outcomes is not None
+    predictions, blank = link.predictions(margins_of(booster, rows)), np.zeros((len(rows.labels), 1))
+    matrix = xgboost.DMatrix(blank, rows.outcomes, weight=rows.weights, base_margin=predictions, nthread=1)
+    # Some releases cannot predict before the first tree, so it gets one that adds nothing.
+    options = {
+        name: it for name, it in growth.parameters.items() if name in ("huber_slope", "quantile_alpha")
+    }
+    options |= growth.metric | {"learning_rate": 0, "base_score": 0.5, "nthread": 1, "verbosity": 0}
+    return xgboost.train(options, xgboost.DMatrix(blank[:1], [0], nthread=1), 1).eval(matrix)
 
 
 def total_gains(grown: list[Grown], features: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What every learner is given, and what it gives back."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from tallwide.journal import Journal
 from tallwide.preprocess.recipe import Recipe
 from tallwide.settings.options import Options
 from tallwide.settings.schema import Model
+from tallwide.sizes import batch_rows
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Feed:
     def examples(self, shard: Rows, rows: Selection, training: bool) -> Iterator[Examples]:
         # A row and its copies together weigh as much as the row alone did.
         unit = self.recipe.outcome.mean_weight * (1 + self.noise.copies * training)
-        for batch in shard.batches(rows, self.columns):
+        size = batch_rows(len(self.recipe.feature_columns) // 2, len(self.target.classes))
+        for batch in (it for whole in shard.batches(rows, self.columns) for it in whole.slices(size)):
             outcomes, weights = self.target.outcomes(batch.columns), self.target.weights(batch.columns) / unit
             for version in self.noise.versions(batch) if training else [batch]:
                 features = self.recipe.encode(
@@ -69,6 +72,16 @@ class Lesson:
     """On this process's monotonic clock."""
     most_rounds: int | None
     sharp: bool
+
+    def blocks(self, most: int) -> tuple[list[Selection], int]:
+        """The first blocks, each of no more than `block_rows`, and how many there are in all."""
+        count = math.ceil(self.feed.recipe.outcome.rows / self.block_rows)
+        return [self.rows.part(it / count, (it + 1) / count) for it in range(min(count, most))], count
+
+    def rows_in(self, blocks: int, of: int) -> int:
+        return (
+            self.pool.count(self.rows.part(0, blocks / of)) if blocks < of else self.feed.recipe.outcome.rows
+        )
 
 
 class Predictor(Protocol):

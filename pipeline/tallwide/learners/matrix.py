@@ -15,6 +15,7 @@ from tallwide.learners.links import Link
 from tallwide.learners.trees import Start, add_margins, load_booster
 from tallwide.preprocess.numbers import BEYOND
 from tallwide.preprocess.recipe import Recipe
+from tallwide.sizes import BATCH_BYTES
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Block:
     margins: np.ndarray
     """The sum of the trees so far."""
     max_bin: int
+    outcomes: np.ndarray | None
+    """Of validation rows, in the target's own units."""
 
 
 @contextmanager
@@ -38,46 +41,59 @@ def using_threads(threads: int) -> Iterator[None]:
         xgboost.set_config(nthread=1)
 
 
+def encode_block(
+    rows: Selection, training: bool, start: Start | None, feed: Feed, shard: Rows
+) -> list[Stash]:
+    """XGBoost reads its input several times, so the features wait on disk rather than be encoded again."""
+    pieces = [Stash()]
+    for index, examples in enumerate(feed.examples(shard, rows, training)):
+        if pieces[-1].nbytes_on_disk > BATCH_BYTES:
+            pieces.append(Stash())
+        piece = pieces[-1]
+        piece[index, "features"], piece[index, "keys"] = examples.features.T, examples.keys
+        piece[index, "outcomes"], piece[index, "weights"] = examples.outcomes, examples.weights.astype("f4")
+        if start:
+            piece[index, "margins"] = start.margins(examples.features)
+    return pieces
+
+
 def hold_block(
-    rows: Selection,
     training: bool,
     link: Link,
     start: Start,
     feed: Feed,
-    shard: Rows,
+    pieces: list[Stash],
     threads: int,
     earlier: Stash | None = None,
     segments: list[bytes] | None = None,
 ) -> Block:
     """`earlier` holds these rows' margins at the last visit, and `segments` the trees grown since."""
     boosters = [load_booster(segment, threads) for segment in segments or []]
-    # XGBoost reads its input several times, so the features wait on disk rather than be encoded again.
-    encoded = Stash()
-    parts = []
-    passed = 0
-    for index, examples in enumerate(feed.examples(shard, rows, training)):
-        count = len(examples.keys)
-        margins = (
-            start.margins(examples.features)
-            if earlier is None
-            else earlier["margins"][passed : passed + count]
-        )
-        with using_threads(threads):
-            margins = np.array(add_margins(boosters, examples.features, margins))
-        encoded[index] = examples.features.T
-        labels, weights = (
-            link.labels(examples.outcomes).astype(np.float32),
-            examples.weights.astype(np.float32),
-        )
-        parts.append((labels, weights, examples.keys, margins))
-        passed += count
-    if not parts:
+    encoded = [(piece, index) for piece in pieces for index, part in piece if part == "features"]
+    if not encoded:
         # A worker with no rows would hang the others. One row that weighs nothing changes no sum.
-        encoded[0] = np.zeros((len(feed.recipe.feature_columns), 1), np.float32)
-        label = link.labels(np.array([feed.recipe.outcome.low], np.float32))
-        parts.append((label, np.zeros(1, np.float32), np.zeros(1, np.uint64), start.margins(encoded[0].T)))
-    labels, weights, keys, margins = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))
-    del parts, boosters
+        features = np.zeros((len(feed.recipe.feature_columns), 1), np.float32)
+        row: dict[str, Any] = {
+            "features": features,
+            "keys": np.zeros(1, np.uint64),
+            "weights": np.zeros(1, np.float32),
+        }
+        row |= {"outcomes": np.array([feed.recipe.outcome.low]), "margins": start.margins(features.T)}
+        encoded = [(Stash({(0, part): it for part, it in row.items()}), 0)]
+
+    def joined(part: str) -> np.ndarray:
+        return np.concatenate([piece[index, part] for piece, index in encoded])
+
+    keys, weights, outcomes = joined("keys"), joined("weights"), joined("outcomes")
+    labels = link.labels(outcomes).astype(np.float32)
+    margins, passed = joined("margins") if earlier is None else np.array(earlier["margins"]), 0
+    for piece, index in encoded if boosters else []:
+        features = piece[index, "features"].T
+        rows = slice(passed, passed := passed + len(features))
+        with using_threads(threads):
+            margins[rows] = add_margins(boosters, features, margins[rows])
+    kept = None if training else outcomes
+    del boosters, outcomes
 
     reference, max_bin = _reference(feed.recipe)
     with using_threads(threads):
@@ -87,7 +103,7 @@ def hold_block(
     indicators = link.kind == "shares" and len(start.constant) > 1
     shown = labels[:, None] == np.arange(len(start.constant)) if indicators else labels
     matrix.set_info(label=shown.astype(np.float32, copy=False), weight=weights if weighted else None)
-    return Block(matrix, labels, weights if weighted else None, keys, margins, max_bin)
+    return Block(matrix, labels, weights if weighted else None, keys, margins, max_bin, kept)
 
 
 def stash_margins(block: Block) -> Stash:
@@ -106,7 +122,7 @@ def _reference(recipe: Recipe) -> tuple[xgboost.QuantileDMatrix, int]:
 
 
 class _Reader(xgboost.DataIter):
-    def __init__(self, encoded: Stash) -> None:
+    def __init__(self, encoded: list[tuple[Stash, int]]) -> None:
         super().__init__(release_data=True)
         self._encoded = encoded
         self.reset()
@@ -115,7 +131,7 @@ class _Reader(xgboost.DataIter):
         self._waiting = iter(self._encoded)
 
     def next(self, input_data: Callable[..., Any]) -> bool:
-        index = next(self._waiting, None)
-        if index is not None:
-            input_data(data=self._encoded[index].T)
-        return index is not None
+        for piece, index in self._waiting:
+            input_data(data=piece[index, "features"].T)
+            return True
+        return False

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from tallwide.learners.growing import Grown, Growth, grow, margins_of
+from tallwide.learners.growing import Grown, Growth, evaluate, grow, margins_of
 from tallwide.learners.leaves import Leaves
 from tallwide.learners.matrix import Block, using_threads
 from tallwide.learners.stopping import Stopping
@@ -112,7 +112,7 @@ class _Opening:
         self._runs = [self._as_one(model)]
         booster = self._rescore(self._validation, self._starts[1])
         booster.set_param(self._growth.metric)
-        self.stopping = self.stopping.after(self._rounds, booster.eval(self._validation.matrix))
+        self.stopping = self.stopping.after(self._rounds, evaluate(self._growth, booster, self._validation))
 
     def _as_one(self, model: dict[str, Any]) -> Grown:
         segment = bytes(load_booster(json.dumps(model).encode()).save_raw())

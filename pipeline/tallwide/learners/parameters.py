@@ -29,6 +29,16 @@ _ONLY = {"booster": "gbtree", "tree_method": "hist", "device": "cpu", "sampling_
 _SHAPE = {"max_depth", "max_leaves", "grow_policy", "num_parallel_tree"}
 _SHAPED_FROM = 50_000
 _DEEPEST, _HISTOGRAM_BYTES = 10, 70e6
+_MAXIMISED = ("auc", "aucpr", "pre", "map", "ndcg", "ams", "interval-regression-accuracy")
+_NOT_SUMS = ("reg:quantileerror", "reg:absoluteerror", "survival:cox")
+_FOR_BOOSTING = (
+    "learning_rate",
+    "objective",
+    "eval_metric",
+    "base_score",
+    "scale_pos_weight",
+    "num_parallel_tree",
+)
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
@@ -38,8 +48,35 @@ def user_parameters(settings: Model) -> dict[str, Any]:
     return given | {name: value for name, value in named.items() if value is not None}
 
 
+def in_scaled_units(parameters: dict[str, Any], scale: float) -> dict[str, Any]:
+    """The user's values are in the target's units, and the trees see it divided by `scale`."""
+    powers = {"gamma": 2, "reg_alpha": 1, "max_delta_step": 1}
+    return {
+        name: float(it) / scale ** powers[name] if name in powers else it for name, it in parameters.items()
+    }
+
+
 def suits_a_trend(settings: Model) -> bool:
     return not {"objective", "scale_pos_weight", "base_score", *_CONSTRAINTS} & set(user_parameters(settings))
+
+
+def needs_one_worker(parameters: dict[str, Any]) -> bool:
+    """XGBoost averages each worker's quantiles and areas, which are not those of all the rows."""
+    metrics = np.atleast_1d(parameters.get("eval_metric", [])).tolist()
+    return parameters.get("objective") in _NOT_SUMS or any(higher_is_better(str(it)) for it in metrics)
+
+
+def higher_is_better(metric: str) -> bool:
+    return metric.partition("@")[0].rstrip("-") in _MAXIMISED
+
+
+def check_for_classes(parameters: dict[str, Any], classes: int) -> None:
+    if "scale_pos_weight" in parameters and classes != 2:
+        raise InputError("model.params.scale_pos_weight needs a target with two classes. Use --weight.")
+    if parameters.get("monotone_constraints") and classes > 2:
+        raise InputError(
+            f"model.params.monotone_constraints has no meaning for {classes} classes, as none is the event."
+        )
 
 
 def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
@@ -55,6 +92,8 @@ def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
         leaves = {"min_child_weight": by_size(0.05, 1, 1), "reg_lambda": by_size(0.3, 8, 20)}
     else:
         leaves = {"min_child_weight": by_size(0.003, 0.3, 5), "reg_lambda": by_size(0.03, 1, 10)}
+        # A rare class has next to no curvature, so an uncapped Newton step overshoots and never recovers.
+        leaves["max_delta_step"] = 2.0
     return leaves | {
         "learning_rate": by_size(0.05, 0.1, 0.2),
         "grow_policy": "depthwise",
@@ -111,6 +150,11 @@ def check_parameters(settings: Model, numeric: Sequence[str], predictors: Sequen
             raise InputError(f"model.params.{name} cannot be set; it comes from {_OURS[name]}.")
         if value != _ONLY.get(name, value):
             raise InputError(f"model.params.{name} = {value!r} is not supported; only {_ONLY[name]!r} is.")
+        if name in _FOR_BOOSTING and settings.kind != "boosted" and value != "reg:squarederror":
+            where = "model" if name in Model.model_fields else "model.params"
+            raise InputError(f"{where}.{name} is for the boosted learner; a {settings.kind} would ignore it.")
+    if settings.kind == "tree" and settings.rounds not in (None, 1):
+        raise InputError("model.rounds does not suit the tree learner, which grows one tree.")
     objective = str(parameters.get("objective", ""))
     if objective.startswith(("rank:", "survival:aft", "binary:hinge", "binary:logitraw")):
         raise InputError(

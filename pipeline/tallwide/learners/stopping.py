@@ -1,8 +1,10 @@
 """What the validation loss decides while trees grow: their shape, and when to stop."""
 
+import math
 from dataclasses import dataclass, replace
 
-_HIGHER_IS_BETTER = ("auc", "pre", "map", "ndcg")
+from tallwide.errors import InputError
+from tallwide.learners.parameters import higher_is_better
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,13 @@ class Stopping:
         """`report` is XGBoost's line, such as `[0]\\teval-rmse:1.02`."""
         metric, _, value = report.rpartition("eval-")[2].rpartition(":")
         # Nine digits, so that the order of a sum cannot decide.
-        loss = float(f"{float(value):.9g}") * (-1 if metric.startswith(_HIGHER_IS_BETTER) else 1)
+        loss = float(f"{float(value):.9g}") * (-1 if higher_is_better(metric) else 1)
+        # An area is undefined on a small fold of one class, which need not end the job.
+        if not (math.isfinite(loss) or higher_is_better(metric)) and self.best_round == 0:
+            raise InputError(
+                f"XGBoost's {metric} is {value} on this target, so it cannot say when to stop. "
+                "Choose another model.params.eval_metric."
+            )
         state = replace(self, small_rounds=rounds) if self.shape == "small" else self
         if loss < state.best_loss or state.best_round < state.earliest:
             state = replace(state, best_round=rounds, best_loss=loss)

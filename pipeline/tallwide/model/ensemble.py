@@ -16,6 +16,8 @@ from tallwide.metrics.estimate import BUCKETS
 from tallwide.metrics.own import own_losses
 from tallwide.metrics.scores import Scores
 from tallwide.preprocess.recipe import Recipe
+from tallwide.sizes import batch_rows
+from tallwide.summaries import merge_all
 from tallwide.trust.domain import Domain
 from tallwide.trust.intervals import Intervals
 
@@ -81,8 +83,20 @@ class Ensemble:
         return {name for name in self.predictors if self.kinds[name] == "text"}
 
     @cached_property
+    def zones(self) -> dict[str, str | None]:
+        """Of each time column in training."""
+        members = [it for part in (self, *self.parts.values()) for it in part.members]
+        return {name: zone for member in members for name, zone in member.recipe.zones.items()}
+
+    @cached_property
     def constant(self) -> np.ndarray:
         return np.mean([member.constant for member in self.members], axis=0)
+
+    @cached_property
+    def batch_rows(self) -> int:
+        """How many rows to score at once."""
+        features = max(len(member.recipe.feature_columns) for member in self.members)
+        return batch_rows(max(features // 2, len(self.predictors)), len(self.target.classes))
 
     def predict(self, columns: Columns, rows: int) -> np.ndarray:
         """A column of predictions, or one of probabilities for each class."""
@@ -100,7 +114,8 @@ class Ensemble:
         return unseen
 
     def score(self, batch: Batch, ranked: bool = True) -> Scores:
-        return self.scores_of(self.predict(batch.columns, len(batch)), batch, ranked)
+        parts = batch.slices(self.batch_rows)
+        return merge_all(self.scores_of(self.predict(it.columns, len(it)), it, ranked) for it in parts)
 
     def scores_of(self, predictions: np.ndarray, batch: Batch, ranked: bool = False) -> Scores:
         return scores_of(self.target, self.constant, predictions, batch, ranked)

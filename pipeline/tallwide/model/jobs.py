@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,17 +28,18 @@ def predict_source(
     partitions = source.partitions(
         list(dict.fromkeys([*scoring.expected_kinds(model), *kept])), team.threads if team else 1
     )
-    names = [f"part-{index:0{max(5, len(str(len(partitions))))}}.parquet" for index in range(len(partitions))]
+    names = [f"part-{index:0{max(5, len(str(len(partitions))))}}" for index in range(len(partitions))]
     reachable = not out.local or team is None or team.ours
     tasks = [
         partial(scoring.predict_partition, partition, kept, out if reachable else None, name)
         for partition, name in zip(partitions, names, strict=True)
     ]
     total = scoring.Tally()
-    for index, (tally, content) in _run(tasks, partitions, model, source, team, "Predicting"):
+    for ask in _run(tasks, partitions, model, source, team, "Predicting"):
+        tally, waiting = ask(itemgetter(0, 1))
         total = merge(total, tally)
-        if content:
-            out.write(names[index], content)
+        for name in waiting:
+            out.write(name, ask(partial(_waiting_file, name)))
     notes = [
         f"The kept column {column!r} is written as {name!r}, since an output has its name."
         for column, name in kept.items()
@@ -61,8 +63,8 @@ def evaluate_source(model: Ensemble, source: Source, team: "Team | None") -> dic
         partial(scoring.evaluate_partition, each, number, weighted) for number, each in enumerate(partitions)
     ]
     total = scoring.Tally()
-    for _, tally in _run(tasks, partitions, model, source, team, "Evaluating"):
-        total = merge(total, tally)
+    for ask in _run(tasks, partitions, model, source, team, "Evaluating"):
+        total = merge(total, ask(None))
     if not total.rows:
         raise InputError(f"{source.name} has no row with a usable {target.name!r} to evaluate on.")
     notes = _input_notes(model, source, total)
@@ -110,17 +112,25 @@ def _run(
     source: Source,
     team: "Team | None",
     label: str,
-) -> Iterator[tuple[int, Any]]:
+) -> Iterator[Callable[[Any], Any]]:
+    """For each task as it ends, the function that fetches a part of its result, or with `None` the whole."""
     payloads = [source.payloads_of(partition) for partition in partitions]
     if team is None:
-        yield from enumerate(task(model, own) for task, own in zip(tasks, payloads, strict=True))
+        for task, own in zip(tasks, payloads, strict=True):
+            yield partial(lambda whole, part: part(whole) if part else whole, task(model, own))
         return
     shared = team.share(model)
     futures = (team.submit(task, shared, own) for task, own in zip(tasks, payloads, strict=True))
     with progress.stage(f"{label} {source.rows:,} rows", len(tasks)) as advance:
-        for index, future in team.completed(futures, window=2 * team.threads):
-            yield index, team.result(future)
+        for _, future in team.completed(futures, window=2 * team.threads):
+            yield partial(
+                lambda whole, part: team.result(team.submit(part, whole) if part else whole), future
+            )
             advance(1)
+
+
+def _waiting_file(name: str, predicted: tuple[Any, ...]) -> bytes:
+    return predicted[2][name].tobytes()
 
 
 def _input_notes(model: Ensemble, source: Source, tally: scoring.Tally) -> list[str]:

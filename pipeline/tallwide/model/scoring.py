@@ -1,6 +1,7 @@
 """Scoring new rows, one partition at a time."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from tallwide.data.batch import Batch, Columns
 from tallwide.data.ingest import usable_rows
 from tallwide.data.roles import expand
 from tallwide.data.schema import KIND_NAMES, Kind, Schema, kind_of
+from tallwide.data.scratch import Stash
 from tallwide.data.source import Partition, Source
 from tallwide.data.values import to_values
 from tallwide.errors import InputError, listing, suggestion
@@ -19,10 +21,12 @@ from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.outputs import Outputs, output_names
 from tallwide.output import Folder
-from tallwide.summaries import KeyedSample, merge_all
+from tallwide.sizes import BATCH_BYTES
+from tallwide.summaries import KeyedSample, merge, merge_all
 from tallwide.trust.domain import PLOTTED_ROWS
 
 _BLANK_ROWS = 32
+_FILE_BYTES = 4 * BATCH_BYTES
 
 
 @dataclass(frozen=True)
@@ -84,25 +88,35 @@ def predict_table(
     return pa.table(arrays, [*kept.values(), *output_names(model)]), Tally(rows, 0, 0, *outputs.tallies())
 
 
+def in_batches(model: Ensemble, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    for table in tables:
+        for start in range(0, max(len(table), 1), model.batch_rows):
+            yield table.slice(start, model.batch_rows)
+
+
 def predict_partition(
-    partition: Partition, kept: dict[str, str], out: Folder | None, name: str, model: Ensemble, payloads: Any
-) -> tuple[Tally, bytes | None]:
-    """Writes to `out`, or hands the file back for a folder that only the client can reach."""
-    sink = pa.BufferOutputStream()
-    tallies = [Tally()]
-    with pq.ParquetWriter(
-        sink,
-        predict_table(model, partition.empty(), kept)[0].schema,
-        use_dictionary=[*kept.values(), "domain_reason"],
-    ) as writer:
-        for table in partition.tables(payloads):
-            predicted, tally = predict_table(model, table, kept)
-            writer.write_table(predicted)
-            tallies.append(tally)
-    content = sink.getvalue().to_pybytes()
-    if out:
-        out.write(name, content)
-    return merge_all(tallies), None if out else content
+    partition: Partition, kept: dict[str, str], out: Folder | None, stem: str, model: Ensemble, payloads: Any
+) -> tuple[Tally, list[str], Stash]:
+    """Writes files of a bounded size to `out`, or keeps them for a folder that only the client can reach."""
+    schema, tally, waiting = predict_table(model, partition.empty(), kept)[0].schema, Tally(), Stash()
+    tables = in_batches(model, partition.tables(payloads))
+    table = next(tables, None)
+    for number in itertools.count():
+        sink = pa.BufferOutputStream()
+        with pq.ParquetWriter(sink, schema, use_dictionary=[*kept.values(), "domain_reason"]) as writer:
+            while table is not None and sink.tell() < _FILE_BYTES:
+                predicted, more = predict_table(model, table, kept)
+                writer.write_table(predicted)
+                tally, table = merge(tally, more), next(tables, None)
+        # These names sort in the rows' order, as text or by number.
+        name = f"{stem}_{number:05}.parquet" if number else f"{stem}.parquet"
+        if out:
+            out.write(name, sink.getvalue())
+        else:
+            waiting[name] = np.frombuffer(sink.getvalue(), np.uint8)
+        if table is None:
+            break
+    return tally, list(waiting), waiting
 
 
 def labelled_batches(
@@ -134,6 +148,8 @@ def evaluate_partition(
 def evaluate_batch(model: Ensemble, batch: Batch) -> Tally:
     if not len(batch):
         return Tally()
+    if len(batch) > model.batch_rows:
+        return merge_all(evaluate_batch(model, it) for it in batch.slices(model.batch_rows))
     assert model.domain
     outputs, outcomes = Outputs.of(model, batch.columns, len(batch)), model.target.outcomes(batch.columns)
     inside, labels = outputs.verdicts.reason < 0, batch.take(slice(None), model.target.columns)
@@ -158,6 +174,20 @@ def evaluate_batch(model: Ensemble, batch: Batch) -> Tally:
     )
 
 
+def check_zone(name: str, trained: str | None, here: str | None) -> None:
+    """A time without a zone may be local or UTC, and a wrong guess would shift every hour."""
+    if trained and not here:
+        raise InputError(
+            f"Column {name!r} had the zone {trained} in training and has none here. "
+            "Say which zone its times are in, as pandas' tz_localize does."
+        )
+    if here and not trained:
+        raise InputError(
+            f"Column {name!r} had no zone in training and has {here} here. Convert it to the clock that "
+            "the training times were on, and take the zone off."
+        )
+
+
 def _values(model: Ensemble, table: pa.Table, expected: dict[str, Kind]) -> Columns:
     columns = {}
     for name, kind in expected.items():
@@ -166,5 +196,7 @@ def _values(model: Ensemble, table: pa.Table, expected: dict[str, Kind]) -> Colu
             raise InputError(
                 f"Column {name!r} held {KIND_NAMES[kind]} in training but is {column.type} here. Convert it."
             )
+        if name in model.zones and column.null_count < len(column):
+            check_zone(name, model.zones[name], getattr(column.type, "tz", None))
         columns[name] = to_values(column, model.kinds.get(name, kind))
     return columns

@@ -17,10 +17,10 @@ from tallwide.metrics.scores import row_losses
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.scoring import expected_kinds, labelled_batches
 from tallwide.preprocess.learn import Predictors
+from tallwide.sizes import gathered_rows
 from tallwide.team import Team
 from tallwide.training.fitting import Order, fit
 from tallwide.training.pilot import pilot_order
-from tallwide.training.sizing import gathered_rows
 
 _SAMPLE_ROWS = 20_000
 _OLD_ROW_GROUPS = 32

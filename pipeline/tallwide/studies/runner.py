@@ -11,9 +11,9 @@ from tallwide.data.batch import NOT_TEST, Selection
 from tallwide.data.prepare import Prepared
 from tallwide.journal import Journal
 from tallwide.settings.schema import Settings
+from tallwide.sizes import side_by_side_rows
 from tallwide.studies.trial import Finding, Trial, run_trial
 from tallwide.training.fitting import Order, side_by_side
-from tallwide.training.sizing import side_by_side_rows
 
 
 class _OutOfTime(Exception):

@@ -13,6 +13,7 @@ from tallwide.data.batch import Batch, Selection, Sieve
 from tallwide.data.pool import Change, Pool
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble
+from tallwide.summaries import merge_all
 from tallwide.training.fitting import Order, fit
 
 _LEAST_STOPPING_ROWS = 2_000
@@ -116,6 +117,8 @@ def run_trial(
 def _assess(model: Ensemble, reading: Reading | None, batch: Batch) -> tuple[Scores, dict[str, Any]] | None:
     if not len(batch):
         return None
+    if len(batch) > model.batch_rows:
+        return merge_all(_assess(model, reading, it) for it in batch.slices(model.batch_rows))
     predictions = model.predict(batch.columns, len(batch))
     return model.scores_of(predictions, batch), reading(predictions, batch) if reading else {}
 

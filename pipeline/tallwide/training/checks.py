@@ -41,6 +41,8 @@ def check_learner(settings: Settings, roles: Roles) -> None:
     check_steps(settings.preprocess.steps or [], roles.predictors)
     if model.trend and (model.kind != "boosted" or not suits_a_trend(model)):
         raise InputError("model.trend is for the boosted learner, with its own objective and no constraints.")
+    if model.penalty is not None and model.kind not in ("linear", "additive"):
+        raise InputError(f"model.penalty is for the linear and additive learners, not {model.kind}.")
     if options := learner(model.kind).options:
         options.checked(model.params, f"the {model.kind} learner (model.params)")
         for name in ("rounds", "max_depth", "learning_rate", "objective"):

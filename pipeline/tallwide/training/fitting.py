@@ -20,8 +20,8 @@ from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble, Member
 from tallwide.preprocess.learn import Predictors, learn_recipe
 from tallwide.settings.schema import Augment, Model, Settings
+from tallwide.sizes import block_rows
 from tallwide.team import Team
-from tallwide.training.sizing import block_rows
 
 T = TypeVar("T")
 

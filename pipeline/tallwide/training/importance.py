@@ -13,9 +13,9 @@ from tallwide.data.roles import predictor_groups
 from tallwide.metrics.estimate import Estimate
 from tallwide.model.ensemble import Ensemble
 from tallwide.settings.schema import Settings
+from tallwide.sizes import gathered_rows
 from tallwide.summaries import merge_all
 from tallwide.training.fitting import Fit, all_side_by_side
-from tallwide.training.sizing import gathered_rows
 
 _TREE_VISITS = 60_000_000
 _SLOW = 1_000

@@ -17,6 +17,7 @@ from tallwide.model.ensemble import Ensemble
 from tallwide.model.jobs import evaluation
 from tallwide.model.scoring import evaluate_batch
 from tallwide.settings.schema import Settings
+from tallwide.sizes import gathered_rows
 from tallwide.summaries import merge_all
 from tallwide.training import sizing
 from tallwide.training.fitting import Fit, Order
@@ -41,6 +42,8 @@ class Learning:
     members: Members
     screened: list[str]
     suspects: list[str]
+    enough: int | None
+    """The rows beyond which the learning curve promised nothing."""
 
 
 def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = ()) -> Trained:
@@ -90,7 +93,7 @@ def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = 
         "suspects": [name for name in first.suspects if name in model.predictors],
         "resumed_steps": journal.recalled,
     }
-    return Trained(model, result | {"notes": _notes(result, prepared, settings)}, journal)
+    return Trained(model, result | {"notes": _notes(result, prepared, settings, first.enough)}, journal)
 
 
 def with_roles(
@@ -136,7 +139,7 @@ def _learn(prepared: Prepared, settings: Settings, journal: Journal) -> Learning
     pool, team = prepared.pool, prepared.pool.team
     order, rows = Order.of(prepared, settings, NOT_TEST), pool.count(NOT_TEST)
     sizing.check_memory(settings, team.members, rows, len(order.predictors.names), len(prepared.class_rows))
-    room = sizing.gathered_rows(len(order.columns))
+    room = gathered_rows(len(order.columns))
     sample: Any = pool.gather(NOT_TEST, order.columns, min(rows, room))
     suspects = team.submit(partial(find_suspects, order.target, order.predictors.names), sample)
 
@@ -156,7 +159,10 @@ def _learn(prepared: Prepared, settings: Settings, journal: Journal) -> Learning
     elif settings.preprocess.unlabelled:
         sample = pool.gather(needed, order.columns)
     return Learning(
-        fit_members(order, prepared, settings, sample, advice.rows, journal), advice.dropped, suspects
+        fit_members(order, prepared, settings, sample, advice.rows, journal),
+        advice.dropped,
+        suspects,
+        advice.rows,
     )
 
 
@@ -166,7 +172,7 @@ def _typical_details(fits: list[Fit]) -> dict[str, Any]:
     return details | ({"rounds": round(np.median(rounds))} if rounds else {})
 
 
-def _notes(result: dict[str, Any], prepared: Prepared, settings: Settings) -> list[str]:
+def _notes(result: dict[str, Any], prepared: Prepared, settings: Settings, enough: int | None) -> list[str]:
     notes = prepared.source.schema.missing_notes(prepared.roles.kinds)
     counts = result["rows"]
     if result["suspects"]:
@@ -185,9 +191,12 @@ def _notes(result: dict[str, Any], prepared: Prepared, settings: Settings) -> li
     elif result["rows_used"] < counts["train"] and settings.model.kind not in ("boosted", "forest"):
         notes.append(f"{used}, as many as the {settings.model.kind} learner takes.")
     elif result["rows_used"] < counts["train"]:
-        notes.append(
-            f"{used}: the learning curve says that more would not help. train.rows = 'all' uses every one."
-        )
+        why = "early stopping came before the other blocks. train.rows = 'all' uses every one."
+        if enough and result["rows_used"] >= enough:
+            why = "the learning curve says that more would not help. train.rows = 'all' uses every one."
+        elif settings.model.rounds or settings.model.kind == "forest":
+            why = "each tree learns from one block. Raise model.rounds or train.block_rows to use more."
+        notes.append(f"{used}: {why}")
     if not counts["test"] and (settings.split.test or settings.split.column):
         notes.append("No row fell on the test side, so there are no metrics.")
     if result["resumed_steps"]:

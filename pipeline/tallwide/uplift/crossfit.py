@@ -13,9 +13,9 @@ from tallwide.data.pool import ClusterPool, Pool
 from tallwide.errors import InputError
 from tallwide.model.ensemble import Ensemble
 from tallwide.settings.schema import Model
+from tallwide.sizes import side_by_side_rows
 from tallwide.summaries import merge_all
 from tallwide.training.fitting import Fit, Order, all_side_by_side, fit
-from tallwide.training.sizing import side_by_side_rows
 
 K = TypeVar("K")
 _MANY_ROWS = 500_000

@@ -18,7 +18,9 @@ from tallwide.learners.links import Link
 from tallwide.learners.opening import open_boosting
 from tallwide.learners.parameters import (
     by_feature,
+    check_for_classes,
     default_parameters,
+    in_scaled_units,
     tree_shapes,
     try_parameters,
     user_parameters,
@@ -33,31 +35,27 @@ _ROUNDS_WITHOUT_VALIDATION = 100
 _ROUNDS_PER_VISIT = 25
 _ROUNDS_PER_STEP = 50
 _AFTER_A_TREND = 4
-_ONE_WORKER_ROWS, _ONE_WORKER_CELLS = 300_000, 8_000_000
 _TREND_ROWS, _TREND_CELLS = 200_000, 8_000_000
 _DEFAULT_OBJECTIVES = {
     "identity": "reg:squarederror",
     "logistic": "binary:logistic",
     "softmax": "multi:softprob",
 }
-_IN_TARGET_UNITS = {"gamma", "reg_alpha", "max_delta_step", "eval_metric"}
 
 
 def fit(lesson: Lesson) -> Fitted:
-    lesson = _placed(lesson)
     pool, recipe, rows = lesson.pool, lesson.feed.recipe, lesson.feed.recipe.outcome.rows
     parameters, link, constant, our_gradients = _objective(lesson)
     trend, gains = _trend(lesson, link) if lesson.settings.trend else (None, 0)
     start = Start(constant, trend)
     fixed = lesson.settings.rounds or (None if lesson.validation else _ROUNDS_WITHOUT_VALIDATION)
-    count = min(math.ceil(rows / lesson.block_rows), fixed or MAX_ROUNDS)
-    blocks = [lesson.rows.part(index / count, (index + 1) / count) for index in range(count)]
+    blocks, count = lesson.blocks(fixed or MAX_ROUNDS)
     shapes = {} if fixed else tree_shapes(parameters, lesson.settings, rows, sum(map(len, recipe.cuts)) + 1)
     at_once = not (shapes or isinstance(pool, ClusterPool))
-    steps = _steps(count, fixed or lesson.most_rounds or MAX_ROUNDS, at_once)
+    steps = _steps(len(blocks), fixed or lesson.most_rounds or MAX_ROUNDS, at_once)
     stopping = None
     if not fixed:
-        every_block_seen = sum(steps[: count - 1]) + 1 if lesson.use_every_row else 0
+        every_block_seen = sum(steps[: len(blocks) - 1]) + 1 if lesson.use_every_row else 0
         stopping = _stopping(parameters["learning_rate"], rows, start, every_block_seen, bool(shapes))
 
     first = Growth(parameters, link if our_gradients else None, lesson.seed, 0, 0, stopping, shapes=shapes)
@@ -67,7 +65,7 @@ def fit(lesson: Lesson) -> Fitted:
     kept = (stopping and stopping.best_round) or sum(each.rounds for each in grown)
     segments = _first_rounds(grown, kept)
     trees = Trees(segments, start, link if our_gradients or link.kind != "identity" else None)
-    used = rows if len(segments) >= count else pool.count(lesson.rows.part(0, len(segments) / count))
+    used = lesson.rows_in(len(segments), count)
     details = {name: parameters[name] for name in ("max_depth", "learning_rate", "objective")}
     details = {"rounds": kept, **details, "blocks": count, "trend": bool(trend)}
     if not (stopping and stopping.done) and (len(grown) < len(steps) or grown[-1].rounds < steps[-1]):
@@ -95,7 +93,7 @@ def _grow_steps(lesson: Lesson, rotation: Rotation, growth: Growth, steps: list[
                 if growth.shapes and not step
                 else partial(grow, growth)
             )
-            latest = together(lesson.pool, run, *held, lesson.pool.threads)
+            latest = together(rotation.growers, run, *held, rotation.growers.threads)
             del held
             latest.save(lesson.journal, step)
         grown.append(latest)
@@ -129,18 +127,6 @@ def _stopping(rate: float, rows: int, start: Start, earliest: int, shaped: bool)
     return Stopping(stride, round(3 / rate), tolerance, earliest, "small" if shaped else None)
 
 
-def _placed(lesson: Lesson) -> Lesson:
-    """Few rows move to one worker, since passing histograms around would cost more than it saves."""
-    pool, feed, rows = lesson.pool, lesson.feed, lesson.feed.recipe.outcome.rows
-    if not isinstance(pool, ClusterPool) or len(pool.shards) == 1:
-        return lesson
-    if rows > min(_ONE_WORKER_ROWS, _ONE_WORKER_CELLS / len(feed.columns), lesson.block_rows):
-        return lesson
-    return replace(
-        lesson, pool=pool.on_one_worker([lesson.rows, *filter(None, [lesson.validation])], feed.columns)
-    )
-
-
 def _trend(lesson: Lesson, link: Link) -> tuple[Trend | None, Any]:
     feed = lesson.feed
     size = min(_TREND_ROWS, _TREND_CELLS // len(feed.recipe.feature_columns)) // (1 + feed.noise.copies)
@@ -156,6 +142,7 @@ def _objective(lesson: Lesson) -> tuple[dict[str, Any], Link, np.ndarray, bool]:
     objective = _DEFAULT_OBJECTIVES[link.kind]
     if classes and not str(given.pop("objective", objective)).startswith(("multi:", objective)):
         raise InputError(f"model.objective does not suit a target with {classes} classes.")
+    check_for_classes(given, classes)
     # The margins we pass take the place of the base score, which XGBoost would otherwise estimate.
     parameters = (
         default_parameters(outcome.rows, len(recipe.columns), classes)
@@ -163,15 +150,14 @@ def _objective(lesson: Lesson) -> tuple[dict[str, Any], Link, np.ndarray, bool]:
         | given
     )
     parameters |= {"num_class": classes} if classes > 2 else {}
-    our_gradients = parameters["objective"] == objective and not {"scale_pos_weight", "base_score"} & set(
-        given
-    )
+    our_gradients = parameters["objective"] == objective and "scale_pos_weight" not in given
     if not our_gradients:
         link = Link(kind=link.kind)
-    elif _IN_TARGET_UNITS & set(given):
-        link = Link(kind=link.kind, centre=0.0 if "eval_metric" in given else link.centre)
+    parameters = in_scaled_units(parameters, link.scale)
     start = link.start(outcome)
-    if not our_gradients and (not classes or "base_score" in given):
+    if "base_score" in given and our_gradients and not classes:
+        start, parameters["base_score"] = link.labels(np.array([float(given["base_score"])])), 0.5
+    elif "base_score" in given or not (our_gradients or classes):
         parameters["base_score"] = given.get("base_score", float(outcome.constant[0]))
         plain = {name: value for name, value in parameters.items() if not name.endswith("_constraints")}
         start = try_parameters(plain, [outcome.low, outcome.high])

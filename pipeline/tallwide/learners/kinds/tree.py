@@ -5,7 +5,7 @@ from functools import partial
 
 from tallwide.data.batch import Rows, Selection
 from tallwide.learners.growing import total_gains
-from tallwide.learners.kinds.forest import as_trees, grow_averaged, hold
+from tallwide.learners.kinds.forest import as_trees, grow_averaged, rotation_of
 from tallwide.learners.lesson import Feed, Fitted, Learner, Lesson
 from tallwide.learners.trees import Trees
 from tallwide.metrics.scores import row_losses
@@ -16,11 +16,11 @@ _LEAF_COUNTS = (4, 12, 36, 108, 324, 972, 2916)
 def fit(lesson: Lesson) -> Fitted:
     pool = lesson.pool
     rows = lesson.rows.part(0, lesson.block_rows / lesson.feed.recipe.outcome.rows)
-    count, block = pool.count(rows), hold(lesson, rows)
+    count, rotation = pool.count(rows), rotation_of(lesson, [rows])
     sizes = [count / leaves for leaves in _LEAF_COUNTS if count / leaves >= 2] or [1.0]
     if not lesson.validation:
         sizes = [max(1.0, math.sqrt(count) / 2)]
-    grown = [grow_averaged(lesson, block, {"min_child_weight": size}, 0, 1, 1) for size in sizes]
+    grown = [grow_averaged(lesson, rotation, 0, {"min_child_weight": size}, 0, 1, 1) for size in sizes]
     trees = [as_trees(lesson, [each]) for each in grown]
     best = 0
     if lesson.validation:
