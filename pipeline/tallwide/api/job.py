@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallwide import progress
@@ -31,6 +31,8 @@ class Job:
     settings: Settings
     frame: Any = None
     """The data, unless it is at `settings.data.path`."""
+    key_kinds: Mapping[str, "Kind"] = field(default_factory=dict)
+    """What an earlier model found in its columns, which settles how hive keys are read."""
 
     @classmethod
     def of(cls, data: Any, config: Config, overrides: Mapping[str, Any]) -> "Job":
@@ -56,7 +58,7 @@ class Job:
         if self.frame is None:
             from tallwide.data.parquet import open_parquet
 
-            return open_parquet(str(self.settings.data.path), self.settings, expected)
+            return open_parquet(str(self.settings.data.path), self.settings, expected, self.key_kinds)
         from tallwide.data.frames import open_frame
 
         return open_frame(self.frame, self.settings, team, columns)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,8 @@ class Model:
         self.files = files
         self.target = ensemble.target.name
         self.task = ensemble.target.task
-        self.classes = ensemble.target.classes.to_pylist()
+        self.classes = ensemble.target.shown_classes
+        self.event = ensemble.target.event
         self.predictors = ensemble.predictors
 
     def __repr__(self) -> str:
@@ -84,9 +86,12 @@ class Model:
             conditions = [*job.settings.data.filter, (trial["treatment"], "==", trial["control"])]
             job = Job.of(data, config, {**settings, "data.filter": conditions})
         with job.output(*self._folders) as folder:
-            result = Result(
-                "evaluate", self._run(job, partial(evaluate_source, self._ensemble), [], with_target=True)
-            )
+            split, known = job.settings.split, self._ensemble.provenance
+            work = partial(evaluate_source, self._ensemble, split, self.files)
+            grouped = known.grouping.columns if known.grouping else []
+            others = [it for it in (*known.kinds, *grouped, known.time, split.group, split.time) if it]
+            job = replace(job, key_kinds=known.stored_kinds)
+            result = Result("evaluate", self._run(job, work, [], with_target=True, others=others))
             if folder:
                 result.save(folder)
         return result
@@ -113,9 +118,10 @@ class Model:
         work: Callable[[Source, "Team | None"], dict[str, Any]],
         keep: list[str],
         with_target: bool,
+        others: Sequence[str] = (),
     ) -> dict[str, Any]:
         expected = scoring.expected_kinds(self._ensemble, with_target)
-        columns = [*expected, *keep, *self._ensemble.target.columns, *_filtered(job.settings)]
+        columns = [*expected, *keep, *others, *self._ensemble.target.columns, *_filtered(job.settings)]
         check = partial(scoring.check_columns, expected, keep)
         if job.frame is None or is_dask(job.frame):
             return job.run(work, check, expected, columns)

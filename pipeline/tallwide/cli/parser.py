@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tallwide.settings.flags import FLAGS
 
 _CLUSTER = ("workers", "memory_limit", "scheduler")
-_ROLES = ("target", "drop", "filter", "task", "weight", "split_column", "time_column", "group")
+_ROLES = ("target", "drop", "filter", "task", "event", "weight", "split_column", "time_column", "group")
 _FITTING = (*_ROLES, "model", "seed", *_CLUSTER, "out")
 
 
@@ -32,7 +32,13 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output (repeats)"
     )
-    _command(commands, "evaluate", "measure a model on rows that have the target", *scoring)
+    _command(
+        commands,
+        "evaluate",
+        "measure a model on rows that have the target",
+        scoring[0],
+        ("group", "time_column", *scoring[1]),
+    )
     purpose = "measure what limits the model"
     studies = commands.add_parser("study", help=purpose).add_subparsers(
         dest="study", metavar="STUDY", required=True

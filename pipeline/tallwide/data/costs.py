@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from tallwide.data.batch import Columns
+from tallwide.data.labels import label_position
 from tallwide.errors import InputError, suggestion
 from tallwide.settings.schema import Loss
 
@@ -63,14 +64,6 @@ class Costs(BaseModel, frozen=True):
                 f"The value column {self.value!r} (loss.value) holds a null or an infinity. Fill it in."
             )
         return values.astype(np.float64)[:, None]
-
-
-def label_position(name: str, labels: Sequence[str]) -> int | None:
-    """Settings hold text, so `true` and `1` must find the labels True and 1.0."""
-    for spell in (str, lambda text: text.lower().removesuffix(".0")):
-        if spell(name) in (spelled := list(map(spell, labels))):
-            return spelled.index(spell(name))
-    return None
 
 
 def _position(name: str, classes: Sequence[str]) -> int:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tallwide.data.batch import Columns
 from tallwide.data.identity import content_hashes
+from tallwide.data.labels import are_listed
 from tallwide.data.schema import Kind, kind_of
 from tallwide.data.scratch import Stash
 from tallwide.data.source import Partition
@@ -45,6 +46,8 @@ class Distinct:
 class Intake:
     rows: int = 0
     skipped: int = 0
+    unlisted: int = 0
+    """Of the skipped rows, those whose class is not in `data.classes`."""
     scratch_bytes: int = 0
     distinct: dict[str, Distinct] = field(default_factory=dict)
 
@@ -94,6 +97,10 @@ def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, pay
     for table in partition.tables(payloads):
         columns = {name: to_values(table[name], kind) for name, kind in kinds.items()}
         usable = usable_rows(columns, str(target), settings.data.weight)
+        if settings.data.classes:
+            listed = are_listed(table[target], settings.data.classes).to_numpy()
+            stored.intake.unlisted += int((usable & ~listed).sum())
+            usable &= listed
         kept = usable | ~has_target(columns[str(target)]) if settings.preprocess.unlabelled else usable
         if split.time:
             kept = kept & np.isfinite(columns[split.time])
@@ -108,7 +115,7 @@ def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, pay
         labelled = table if rows == len(table) else table.filter(usable[kept])
         distinct = {name: Distinct.of(labelled[name]) for name in named}
         named = [name for name in named if distinct[name].values is not None]
-        stored.intake = merge(stored.intake, Intake(rows, len(usable) - rows, 0, distinct))
+        stored.intake = merge(stored.intake, Intake(rows, len(usable) - rows, distinct=distinct))
         if len(table):
             stored.append(columns, content_hashes(columns, settings.seed))
     stored.intake.scratch_bytes = stored.stash.nbytes_on_disk
@@ -140,12 +147,19 @@ def usable_rows(columns: Columns, target: str, weight: str | None) -> np.ndarray
 
 def _is_test(name: str, column: pa.ChunkedArray) -> np.ndarray:
     assert kind_of(column.type) == "text"
-    sides = pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.large_string())))
-    for side in pc.unique(sides).to_pylist():
+    for side in pc.unique(_sides(column)).to_pylist():
         if side not in ("train", "test"):
             seen = "a null" if side is None else repr(side)
             raise InputError(f"The split column {name!r} holds {seen}; every row must say 'train' or 'test'.")
-    return pc.equal(sides, "test").cast(pa.float32()).to_numpy()
+    return test_flags(column)
+
+
+def test_flags(column: pa.ChunkedArray) -> np.ndarray:
+    return pc.equal(_sides(column), "test").cast(pa.float32()).to_numpy()
+
+
+def _sides(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.large_string())))
 
 
 def _transposed(matrix: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ class ParquetContainer:
 
 
 def _batches(parquet: pq.ParquetFile, group: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """Sized by bytes. The footer gives those of plain text, but only reading shows what a dictionary hides."""
+    """Sized by bytes. The footer gives those of plain text, but reading must show what a dictionary hides."""
     wanted, about = set(columns), parquet.metadata.row_group(group)
     chunks = (about.column(index) for index in range(about.num_columns))
     text = [it for it in chunks if it.physical_type == "BYTE_ARRAY" and it.path_in_schema in wanted]
@@ -69,19 +69,19 @@ class _Footer:
 
 
 def open_parquet(
-    location: str, settings: Settings, expected: Mapping[str, Kind] | None = None, scoring: bool = True
+    location: str,
+    settings: Settings,
+    expected: Mapping[str, Kind] | None = None,
+    key_kinds: Mapping[str, Kind] | None = None,
 ) -> Source:
-    """`expected` holds the kinds that a model knows columns by, which settle how hive keys are read.
-
-    In scoring, no other column matters.
-    """
+    """`expected` holds the kinds of the columns that scoring needs. With `key_kinds`, it types hive keys."""
     expected = expected or {}
     conditions = settings.data.filter
     root, files = list_files(location, settings.storage)
     # Pointing at one partition's folder must not hide that partition's key from a model that needs it.
-    outer = {name: value for name, value in hive.written_keys(root).items() if name in expected and scoring}
+    outer = {name: value for name, value in hive.written_keys(root).items() if name in expected}
     written = [outer | hive.written_keys(posixpath.dirname(file.path)[len(root) :]) for file in files]
-    keys = hive.typed_keys(written, expected)
+    keys = hive.typed_keys(written, {**(key_kinds or {}), **expected})
     containers = [ParquetContainer(*pair) for pair in zip(files, keys, strict=True)]
     if not (containers := [each for each in containers if keys_match(conditions, each.keys)]):
         raise InputError(f"No rows of {storage.redact(location)} pass data.filter.")
@@ -89,7 +89,7 @@ def open_parquet(
     footers = _read_footers(containers, {condition.column for condition in conditions})
     undecided = _columns_of_several_kinds(footers)
     ignored = set(settings.unread)
-    if expected and scoring:
+    if expected:
         ignored |= undecided - set(expected)
     described = [
         (container.file, footer.schema, _all_null(container.file, undecided - ignored))

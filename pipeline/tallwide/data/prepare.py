@@ -1,6 +1,5 @@
 """From a source to keyed, split rows on the workers' scratch disks."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,25 +11,26 @@ import pyarrow as pa
 from dask.utils import format_bytes
 
 from tallwide import progress
-from tallwide.data import shard
 from tallwide.data.batch import NOT_TEST, Batch
-from tallwide.data.identity import earlier_duplicates, runs_in_range
-from tallwide.data.ingest import Intake, Stored, ingest
+from tallwide.data.entities import Grouping
+from tallwide.data.examine import Findings, count_labels, examine
+from tallwide.data.ingest import Intake, ingest
+from tallwide.data.keyed import KeyedRows
+from tallwide.data.labels import label_names, with_listed
 from tallwide.data.pool import ClusterPool
 from tallwide.data.roles import Roles, assign_roles, predictor_groups
 from tallwide.data.source import Source
-from tallwide.data.split import Splitter
-from tallwide.data.target import Target, infer_task, label_names
-from tallwide.data.values import to_values, value_hashes
-from tallwide.errors import InputError
+from tallwide.data.split import Splitter, TimeCut
+from tallwide.data.target import Target, with_event_last
+from tallwide.data.task import stated_task
+from tallwide.data.values import to_values
+from tallwide.errors import InputError, listing
 from tallwide.hashing import KEY_SPACE
 from tallwide.settings.schema import Settings
-from tallwide.summaries import Grouped, merge_all
+from tallwide.summaries import merge_all
 from tallwide.team import Team
 
-_HASHES_PER_TASK = 1_000_000
 _INDEX_BYTES_PER_ROW = 28
-LARGEST_VALIDATION_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,16 @@ class Prepared:
     intake: Intake
     class_rows: list[int]
     """Rows of each class, test rows aside."""
-    validates_by_row: bool
-    """Groups or times were too few for validation rows to respect them."""
+    splitter: Splitter
+    findings: Findings
+    repeats: float
+    """The share of rows that are exact copies of another."""
+    notes: list[str]
 
     @cached_property
     def fingerprint(self) -> tuple[int, int]:
         """The same for the same rows, in whatever files."""
-        return self.intake.rows, self.pool.summarise(_sum_keys, NOT_TEST.with_unlabelled(), []) % KEY_SPACE
+        return self.intake.rows, self.pool.summarise(sum_keys, NOT_TEST.with_unlabelled(), []) % KEY_SPACE
 
     def level_names(self, column: str) -> dict[int, str]:
         """The text behind each hash, for a column with few enough levels to list."""
@@ -74,30 +77,63 @@ def check_roles(source: Source, settings: Settings) -> Roles:
     return roles
 
 
-def prepare(source: Source, settings: Settings, team: Team) -> Prepared:
+def prepare(source: Source, settings: Settings, team: Team, cut: TimeCut | None = None) -> Prepared:
     roles = check_roles(source, settings)
-    name = str(settings.data.target)
+    name, split = str(settings.data.target), settings.split
     held, intake = _ingest(source, roles, settings, team)
     if not intake.rows:
         why = (
             f"all {intake.skipped:,} lack a usable {name!r}" if intake.skipped else "none passes data.filter"
         )
         raise InputError(f"No rows of {source.name} are left to train on: {why}.")
-    labels = intake.distinct[name].values
-    has_classes = infer_task(settings, source.schema.types[name], labels, intake.rows) == "classification"
 
     with progress.stage("Splitting"):
-        pool, by_row = _split(held, intake.rows, Splitter(settings.split, settings.seed, name, has_classes))
+        keyed = KeyedRows(held, intake.rows)
+        grouping = Grouping(columns=[split.group]) if split.group else None
+        may_have_classes = intake.distinct[name].values is not None and stated_task(settings) != "regression"
+        splitter = Splitter(split, settings.seed, name, may_have_classes, grouping, cut or TimeCut())
+        # The rows are split once as if nothing were known of them, so that no test row has a say in the rest.
+        pool, _ = keyed.split(splitter, has_classes=False)
         if not pool.count(NOT_TEST):
-            raise InputError(f"The split column {settings.split.column!r} marks no usable row as 'train'.")
-        classes, class_rows = _training_classes(pool, name, labels) if has_classes else (None, [])
-    target = Target.of(name, roles.kinds[name], settings.data.weight, classes)
-    if len(class_rows) == 1:
-        raise InputError(
-            f"The target {name!r} has only one class in the training rows: {target.class_names[0]!r}."
+            raise InputError(f"The split column {split.column!r} marks no usable row as 'train'.")
+        found = examine(pool, source.schema, roles, intake, settings)
+        splitter = replace(splitter, grouping=grouping or found.entities)
+        pool, splitter = keyed.split(splitter, has_classes=found.labels is not None)
+        target, class_rows = _target(pool, roles, found.labels, settings)
+
+    notes = source.schema.missing_notes(roles.kinds)
+    if found.entities:
+        where = "validation split" if split.column else "test and validation splits"
+        notes.append(
+            f"Rows with the same {listing(found.entities.columns)} look like one entity, or like copies, so "
+            f"they are kept on one side of the {where}. --group names another column, and "
+            "split.group = false splits row by row."
         )
-    target = target.judged_by(settings.loss, class_rows)
-    return Prepared(source, roles, target, pool, intake, class_rows, by_row)
+    if intake.unlisted:
+        notes.append(f"Skipped {intake.unlisted:,} rows whose {name!r} is not one of the model's classes.")
+    return Prepared(source, roles, target, pool, intake, class_rows, splitter, found, keyed.repeats, notes)
+
+
+def _target(
+    pool: ClusterPool, roles: Roles, labels: pa.Array | None, settings: Settings
+) -> tuple[Target, list[int]]:
+    """And the training rows of each class."""
+    name, data, response = str(settings.data.target), settings.data, settings.uplift.response
+    classes, rows = pa.nulls(0), []
+    if labels is not None:
+        classes = with_listed(labels, data.classes or []).sort()
+        rows = count_labels(pool, name, classes)
+        if np.count_nonzero(rows) < 2:
+            only = label_names(classes)[np.argmax(rows)]
+            raise InputError(f"The target {name!r} has only one class in the training rows: {only!r}.")
+        if not data.classes:
+            classes, rows = classes.filter(np.array(rows) > 0), list(filter(None, rows))
+    order = with_event_last(name, classes, rows, data.event if response is None else response)
+    rows = [rows[index] for index in order]
+    target = Target.of(name, roles.kinds[name], data.weight, classes.take(order) if order else None)
+    return target.judged_by(settings.loss, rows).model_copy(
+        update={"serial": bool(settings.split.time)}
+    ), rows
 
 
 def _ingest(source: Source, roles: Roles, settings: Settings, team: Team) -> tuple[ClusterPool, Intake]:
@@ -138,46 +174,5 @@ def _takes_eight_bytes(arrow_type: pa.DataType) -> bool:
     return not (pa.types.is_integer(arrow_type) or arrow_type in (pa.float32(), pa.bool_()))
 
 
-def _split(held: ClusterPool, rows: int, splitter: Splitter) -> tuple[ClusterPool, bool]:
-    parts = math.ceil(rows / _HASHES_PER_TASK)
-
-    def find_duplicates(part: int) -> Any:
-        runs = held.each(partial(_runs, part, parts), held.shards)
-        return held.team.submit(earlier_duplicates, *runs, on=held.addresses[part % len(held.addresses)])
-
-    # A few slices of the hash space at a time, so that memory does not follow the table.
-    found = held.team.completed(map(find_duplicates, range(parts)), window=len(held.addresses))
-    duplicates = [[future for _, future in found]] * len(held.shards)
-    survey = held.merged(held.each(partial(shard.survey, splitter), held.shards, duplicates))
-
-    def placed(splitter: Splitter) -> ClusterPool:
-        shards = held.each(partial(shard.Shard.of, splitter), held.shards, duplicates)
-        return ClusterPool(held.team, dict(zip(held.addresses, shards, strict=True)))
-
-    splitter = splitter.informed(survey, splitter.split.validation or LARGEST_VALIDATION_SHARE)
-    pool = placed(splitter)
-    if splitter.split.group or splitter.split.time:
-        share = pool.count(NOT_TEST.within(0, 0.1)) / max(pool.count(NOT_TEST), 1)
-        if not 0 < share < 0.9:
-            return placed(replace(splitter, validate_by_row=True)), True
-    return pool, False
-
-
-def _runs(part: int, parts: int, partitions: dict[int, Stored]) -> np.ndarray:
-    return runs_in_range(shard.numbered_hashes(partitions), part, parts)
-
-
-def _training_classes(pool: ClusterPool, name: str, labels: pa.Array) -> tuple[pa.Array, list[int]]:
-    counted = pool.summarise(partial(_count_classes, name), NOT_TEST, [name])
-    counts = dict(zip(counted.keys.tolist(), counted.sums[0].astype(int).tolist(), strict=True))
-    labels = labels.sort()
-    rows = [counts.pop(value, 0) for value in to_values(labels, "text").tolist()]
-    return labels.filter([count > 0 for count in rows]), [count for count in rows if count]
-
-
-def _sum_keys(batch: Batch) -> int:
+def sum_keys(batch: Batch) -> int:
     return int(batch.keys.sum())
-
-
-def _count_classes(name: str, batch: Batch) -> Grouped:
-    return Grouped.of(value_hashes(batch[name]), [np.ones(len(batch))])

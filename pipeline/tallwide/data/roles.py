@@ -32,7 +32,7 @@ def assign_roles(schema: Schema, settings: Settings) -> Roles:
         "target": ("data.target", data.target),
         "weight": ("data.weight", data.weight),
         "split": ("split.column", split.column),
-        "group": ("split.group", split.group),
+        "group": ("split.group", split.group or None),
         "time": ("split.time", split.time),
         "treatment": ("uplift.treatment", settings.uplift.treatment),
         "replicates": ("study.replicates", None if replicates == split.group else replicates),
@@ -105,9 +105,13 @@ def expand(schema: Schema, names: list[str], setting: str) -> list[str]:
     return expanded
 
 
+def is_named_as_id(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
+
+
 def is_identifier(name: str, kind: Kind, values: np.ndarray) -> bool:
     """Text that hardly ever repeats, or whole numbers that never do under a name such as `order_id`."""
-    if kind != "text" and not (kind == "number" and _ID_NAME.search(name)):
+    if kind != "text" and not (kind == "number" and is_named_as_id(name)):
         return False
     present = values[~is_null(values)]
     distinct = len(np.unique(present))

@@ -24,6 +24,8 @@ class Schema:
     index_columns: frozenset[str]
     missing_from: dict[str, int]
     """How many files lack each column that some lack."""
+    unreadable: frozenset[str] = frozenset()
+    """Ignored columns whose types differ between files."""
 
     def kind(self, name: str) -> Kind:
         return kind_of(self.types[name])
@@ -82,13 +84,15 @@ def unify(schemas: Iterable[tuple[object, pa.Schema, frozenset[str]]], ignored: 
                 hollow.setdefault(name, arrow_type)
             else:
                 seen[name].setdefault(arrow_type, file)
-    for name in set(ignored) & set(seen):
+    unreadable = frozenset(name for name in ignored if len(seen.get(name, ())) > 1)
+    for name in unreadable:
         seen[name] = dict(list(seen[name].items())[:1])
     total = sum(map(len, alike.values()))
     return Schema(
         {name: _common_type(name, found) if found else hollow[name] for name, found in seen.items()},
         frozenset(index_columns),
         {name: total - count for name, count in present.items() if count < total},
+        unreadable,
     )
 
 

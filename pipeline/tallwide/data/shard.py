@@ -24,9 +24,12 @@ def numbered_hashes(partitions: dict[int, Stored]) -> Iterator[tuple[int, np.nda
             yield number * _CHUNKS_PER_PARTITION + chunk, stored.hashes(chunk)
 
 
-def survey(splitter: Splitter, partitions: dict[int, Stored], duplicates: list[Stash]) -> Survey:
-    keyed = _keyed(splitter, partitions, duplicates)
-    return merge_all(splitter.survey(columns, keys) for _, _, columns, keys in keyed)
+def survey(splitter: Splitter, partitions: dict[int, Stored], duplicates: list[Stash]) -> tuple[Survey, int]:
+    """And how many rows repeat an earlier one."""
+    return merge_all(
+        (splitter.survey(columns, keys), int((keys != stored.hashes(chunk)).sum()))
+        for stored, chunk, columns, keys in _keyed(splitter, partitions, duplicates)
+    )
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tallwide.data.batch import Batch
+from tallwide.data.target import Target
 from tallwide.data.values import value_hashes
 
 
@@ -20,3 +21,17 @@ class HasLevel:
 
     def keeps(self, batch: Batch) -> np.ndarray:
         return value_hashes(batch[self.column]) == np.uint64(self.level)
+
+
+@dataclass(frozen=True)
+class HasClass:
+    """Drops rows of a class that only test rows have."""
+
+    target: Target
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.target.name]
+
+    def keeps(self, batch: Batch) -> np.ndarray:
+        return (self.target.outcomes(batch.columns) >= 0) | (self.target.task == "regression")

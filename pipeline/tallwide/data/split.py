@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tallwide.data.batch import Columns
+from tallwide.data.entities import Grouping
 from tallwide.data.ingest import has_target
 from tallwide.data.values import value_hashes
 from tallwide.errors import InputError
@@ -46,13 +47,34 @@ class Survey:
 
 
 @dataclass(frozen=True)
+class TimeCut:
+    """Where a time split's test rows begin, given what an earlier model has seen."""
+
+    learned_until: float = -np.inf
+    tested_from: float | None = None
+
+    def start(self, times: np.ndarray, starts: np.ndarray, share: float) -> int:
+        """Among the `starts` of runs of equal sorted times."""
+        wanted, unseen = (1 - share) * len(times), times.searchsorted(self.learned_until, side="right")
+        if unseen == len(times) and self.tested_from is not None:
+            wanted = float(times.searchsorted(self.tested_from))
+        elif 0 < unseen < len(times):
+            # The later half of the new rows at most, so that the new model has the earlier half to gain from.
+            starts, wanted = starts[starts >= unseen], max(wanted, (unseen + len(times)) / 2)
+        return int(starts[np.abs(starts - wanted).argmin()])
+
+
+@dataclass(frozen=True)
 class Splitter:
     split: Split
     seed: int
     target: str
     has_classes: bool
+    """The target may have classes, so the survey looks at each of its values."""
+    grouping: Grouping | None = None
+    cut: TimeCut = TimeCut()
     times: np.ndarray | None = None
-    """A sorted sample of the times before the test rows."""
+    """A sorted sample of the times."""
     test_from: float = np.inf
     groups: np.ndarray | None = None
     """If groups are few, their places, which are then spaced evenly so that every fold has some."""
@@ -63,13 +85,14 @@ class Splitter:
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in (self.split.column, self.split.group, self.split.time, self.target) if name]
+        named = (self.split.column, self.split.time, self.target)
+        return list(dict.fromkeys([*filter(None, named), *(self.grouping.columns if self.grouping else [])]))
 
     def places(self, columns: Columns, keys: np.ndarray) -> np.ndarray:
         split = self.split
         units = keys
-        if split.group:
-            groups = value_hashes(columns[split.group])
+        if self.grouping:
+            groups = self.grouping.hashes(columns)
             units = np.where(groups == 0, keys, groups)
         places = uniform(units, "place", self.seed)
         if split.column:
@@ -80,8 +103,9 @@ class Splitter:
             test = uniform(units, "test", self.seed) < split.test
         places = np.where(test, places - 1, places)
         if self.times is not None:
-            later = len(self.times) - self.times.searchsorted(columns[str(split.time)], side="right")
-            places = np.where(test, places, np.minimum(later / len(self.times), _LAST_PLACE))
+            before, after = np.split(self.times, [self.times.searchsorted(self.test_from)])
+            times = columns[str(split.time)]
+            places = np.where(test, share_later(after, times) - 1, share_later(before, times))
         rescued = np.isin(places, self.rescued)
         if self.validate_by_row:
             places = np.where(test, places, uniform(keys, "place", self.seed))
@@ -101,18 +125,19 @@ class Splitter:
         labels, codes = np.unique(classes, return_inverse=True)
         best, places = np.full(len(labels), -np.inf), self.places(columns, keys)
         np.maximum.at(best, codes, places)
-        groups = Groups(np.unique(places[places >= 0])[: _FEW_GROUPS + 1]) if self.split.group else None
+        groups = Groups(np.unique(places[places >= 0])[: _FEW_GROUPS + 1]) if self.grouping else None
         return Survey({int(label): Best(it) for label, it in zip(labels, best, strict=True)}, None, groups)
 
-    def informed(self, survey: Survey, validation: float) -> "Splitter":
+    def informed(self, survey: Survey, validation: float, has_classes: bool) -> "Splitter":
         """The splitter that knows where time is cut and which classes need a training row."""
         if survey.times is None:
             groups = survey.groups.places if survey.groups else np.empty(0)
             few = groups if 0 < len(groups) <= _FEW_GROUPS else None
+            best = sorted(it.place for it in survey.best.values())[0 if has_classes else -1 :]
             # A split column is the user's word on test rows, so only validation rows may move.
             rescued = [
                 place
-                for place in (best.place for best in survey.best.values())
+                for place in best
                 if (place >= 0 or not self.split.column)
                 and (place if few is None else _spaced(few, np.array(place))) < validation
             ]
@@ -123,8 +148,14 @@ class Splitter:
             starts = np.flatnonzero(times[1:] != times[:-1]) + 1
             if not len(starts):
                 raise InputError(f"The time column {self.split.time!r} has one value, so no rows are latest.")
-            test_from = times[starts[np.abs(starts - (1 - self.split.test) * len(times)).argmin()]]
-        return replace(self, times=times[times < test_from], test_from=test_from)
+            test_from = times[self.cut.start(times, starts, self.split.test)]
+        return replace(self, times=times, test_from=test_from)
+
+
+def share_later(ordered: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each time, the share of a sorted sample that comes after it."""
+    later = len(ordered) - ordered.searchsorted(times, side="right")
+    return np.minimum(later / max(len(ordered), 1), _LAST_PLACE)
 
 
 def _spaced(groups: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -2,20 +2,22 @@
 
 import base64
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from tallwide.data.batch import Columns
 from tallwide.data.costs import Costs
-from tallwide.data.ingest import MAX_CLASSES
+from tallwide.data.labels import label_names, label_position
 from tallwide.data.schema import Kind, kind_of
 from tallwide.data.values import to_values
-from tallwide.errors import InputError
-from tallwide.settings.schema import Loss, Settings, Task
+from tallwide.errors import InputError, listing
+from tallwide.settings.schema import Loss, Task
 
-_MOST_INFERRED_CLASSES = 10
+_AFFIRMATIVE = ("yes", "y", "true", "t", "1")
 
 
 class Target(BaseModel, frozen=True):
@@ -23,10 +25,12 @@ class Target(BaseModel, frozen=True):
     kind: Kind
     weight: str | None = None
     labels: str | None = None
-    """The classes in order, as an Arrow stream in base 64, which keeps any type exactly."""
+    """The classes as an Arrow stream in base 64, which keeps any type exactly. Of two, the event is last."""
     metric: str | None = None
     """What the job judges by, if not RMSE or log loss."""
     costs: Costs | None = None
+    serial: bool = False
+    """Places follow time, and the errors of rows that are close in time may go together."""
 
     @classmethod
     def of(cls, name: str, kind: Kind, weight: str | None, classes: pa.Array | None) -> "Target":
@@ -85,6 +89,19 @@ class Target(BaseModel, frozen=True):
         return label_names(self.classes)
 
     @cached_property
+    def shown_order(self) -> list[int]:
+        """Users see the classes sorted, whichever is the event."""
+        return pc.sort_indices(self.classes).to_pylist() if self.labels else []
+
+    @property
+    def shown_classes(self) -> list[Any]:
+        return [self.classes[index].as_py() for index in self.shown_order]
+
+    @property
+    def event(self) -> Any:
+        return self.classes[1].as_py() if len(self.classes) == 2 else None
+
+    @cached_property
     def class_values(self) -> np.ndarray:
         return to_values(self.classes, self.kind)
 
@@ -105,34 +122,21 @@ class Target(BaseModel, frozen=True):
         return columns[self.weight].astype(np.float64) if self.weight else np.ones(len(columns[self.name]))
 
 
-def label_names(labels: pa.Array) -> list[str]:
-    return [
-        it.decode(errors="backslashreplace") if isinstance(it, bytes) else str(it)
-        for it in labels.to_pylist()
-    ]
-
-
-def infer_task(settings: Settings, arrow_type: pa.DataType, distinct: pa.Array | None, rows: int) -> Task:
-    """`distinct` is `None` when the target has too many values to be classes."""
-    name, task = settings.data.target, settings.data.task
-    is_text = kind_of(arrow_type) == "text"
-    objective = settings.model.objective or settings.model.params.get("objective")
-    if task is None and objective:
-        task = "classification" if str(objective).startswith(("binary:", "multi:")) else "regression"
-    if task is None:
-        task = "classification" if is_text or _looks_like_classes(distinct, rows) else "regression"
-    if task == "regression" and is_text:
-        raise InputError(f"The target {name!r} is text, so it cannot be used for regression.")
-    if task == "classification" and distinct is None:
-        cure = "Group them, or convert it if it holds numbers." if is_text else "Use --task regression."
+def with_event_last(name: str, classes: pa.Array, rows: list[int], event: str | bool | None) -> list[int]:
+    """The order of sorted classes. Of two, the second is what metrics and constraints call positive."""
+    names = label_names(classes)
+    if event is not None and len(names) != 2:
         raise InputError(
-            f"The target {name!r} has more than {MAX_CLASSES} classes, which is the limit. {cure}"
+            f"An event needs a target with two classes, and {name!r} has {len(names) or 'none'}."
         )
-    return task
-
-
-def _looks_like_classes(distinct: pa.Array | None, rows: int) -> bool:
-    if distinct is None or len(distinct) > _MOST_INFERRED_CLASSES:
-        return False
-    values = to_values(distinct, "number")
-    return bool(np.all(values == np.floor(values))) and len(values) <= max(2, rows // 3)
+    if len(names) != 2:
+        return list(range(len(names)))
+    if event is not None:
+        if (position := label_position(str(event), names)) is None:
+            raise InputError(f"The event {event!r} is not a class of {name!r}. Choose from {listing(names)}.")
+    elif kind_of(classes.type) != "text":
+        position = 1
+    else:
+        yes = [it.strip().lower() in _AFFIRMATIVE for it in names]
+        position = yes.index(True) if sum(yes) == 1 else int(rows[1] <= rows[0])
+    return [1 - position, position]

@@ -14,6 +14,7 @@ from tallwide.data.schema import Kind, kind_of
 from tallwide.hashing import mix
 
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
+_FURTHEST_MICROSECONDS = 4e17
 _EXACT_IN_FLOAT32 = 2**24
 _EXACT_IN_FLOAT64 = 2**53
 
@@ -48,6 +49,12 @@ def value_hashes(values: np.ndarray) -> np.ndarray:
     hashes = mix(bits, "number")
     hashes[np.isnan(values)] = 0
     return hashes
+
+
+def local_times(microseconds: np.ndarray, zone: str | None) -> pa.Array:
+    ticks = np.floor(np.nan_to_num(microseconds).clip(-_FURTHEST_MICROSECONDS, _FURTHEST_MICROSECONDS))
+    times = pa.array(ticks.astype(np.int64), pa.timestamp("us", zone), mask=np.isnan(microseconds))
+    return pc.local_timestamp(times) if zone else times
 
 
 def _hash_text(column: pa.Array) -> np.ndarray:
@@ -96,3 +103,9 @@ def _integers(column: pa.Array) -> np.ndarray:
     if column.null_count:
         numbers[column.is_null().to_numpy(zero_copy_only=False)] = np.nan
     return numbers
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Between 0 and 1, with ties at their mean and nulls highest."""
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ((counts.cumsum() - counts / 2) / len(values))[codes]

@@ -12,6 +12,7 @@ from tallwide.data.batch import Rows, Selection
 from tallwide.data.pool import Pool
 from tallwide.data.target import Target
 from tallwide.journal import Journal
+from tallwide.preprocess.levels import fold_keys
 from tallwide.preprocess.recipe import Recipe
 from tallwide.settings.options import Options
 from tallwide.settings.schema import Model
@@ -48,10 +49,9 @@ class Feed:
         size = batch_rows(len(self.recipe.feature_columns) // 2, len(self.target.classes))
         for batch in (it for whole in shard.batches(rows, self.columns) for it in whole.slices(size)):
             outcomes, weights = self.target.outcomes(batch.columns), self.target.weights(batch.columns) / unit
+            folds = fold_keys(batch) if training else None
             for version in self.noise.versions(batch) if training else [batch]:
-                features = self.recipe.encode(
-                    version.columns, len(version), version.keys if training else None
-                )
+                features = self.recipe.encode(version.columns, len(version), folds)
                 yield Examples(features, outcomes, weights, version.keys)
 
 

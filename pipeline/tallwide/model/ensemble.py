@@ -15,11 +15,14 @@ from tallwide.learners.lesson import Predictor
 from tallwide.metrics.estimate import BUCKETS
 from tallwide.metrics.own import own_losses
 from tallwide.metrics.scores import Scores
+from tallwide.model.provenance import Provenance
 from tallwide.preprocess.recipe import Recipe
 from tallwide.sizes import batch_rows
 from tallwide.summaries import merge_all
 from tallwide.trust.domain import Domain
 from tallwide.trust.intervals import Intervals
+
+_TEST_SPANS, _TRAINING_SPANS = 8, 64
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Ensemble:
     """For each arm, the weight that its uplift gives to each part's mean outcome. This model is part `""`."""
     trial: dict[str, Any] = field(default_factory=dict)
     """For uplift: the `treatment` column, its `control`, a response's `value` and the arms' `costs`."""
+    provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def averaging(cls, models: Sequence["Ensemble"]) -> "Ensemble":
@@ -121,9 +125,13 @@ class Ensemble:
         return scores_of(self.target, self.constant, predictions, batch, ranked)
 
 
-def buckets_of(batch: Batch) -> np.ndarray:
-    """Rows that share a place, and so a group or a time, share a bucket."""
-    return choice(batch.places.view(np.uint64), BUCKETS, "bucket")
+def buckets_of(batch: Batch, target: Target) -> np.ndarray:
+    """Rows whose errors may go together share a bucket: those of one group, or of one long span of time."""
+    places = batch.places
+    if not target.serial:
+        return choice(places.view(np.uint64), BUCKETS, "bucket")
+    spans = np.where(places < 0, (places + 1) * _TEST_SPANS, _TEST_SPANS + places * _TRAINING_SPANS)
+    return spans.astype(np.intp)
 
 
 def scores_of(
@@ -133,4 +141,6 @@ def scores_of(
     guesses = target.choices(predictions, columns) if target.costs else None
     own = {target.metric: own_losses(target, predictions, constant, columns)} if target.metric else None
     outcomes, weights = target.outcomes(columns), target.weights(columns)
-    return Scores.of(predictions, constant, outcomes, weights, buckets_of(batch), ranked, guesses, own)
+    return Scores.of(
+        predictions, constant, outcomes, weights, buckets_of(batch, target), ranked, guesses, own
+    )

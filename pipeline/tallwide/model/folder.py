@@ -9,10 +9,12 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
+from tallwide.data.entities import Grouping
 from tallwide.data.target import Target
 from tallwide.errors import InputError
 from tallwide.learners import restore
 from tallwide.model.ensemble import Ensemble, Member
+from tallwide.model.provenance import Provenance
 from tallwide.output import Folder
 from tallwide.preprocess.recipe import Recipe
 from tallwide.trust.domain import Domain
@@ -54,7 +56,11 @@ def save_model(
         },
         **{
             name: learned and write(f"{name}.json", learned.model_dump_json().encode())
-            for name, learned in (("domain", model.domain), ("intervals", model.intervals))
+            for name, learned in (
+                ("domain", model.domain),
+                ("intervals", model.intervals),
+                ("provenance", model.provenance),
+            )
         },
         "parts": {
             name: describe(part, f"part-{index}/") for index, (name, part) in enumerate(model.parts.items())
@@ -117,12 +123,19 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
             parts={part: ensemble(saved) for part, saved in manifest["parts"].items()},
             uplift=manifest["uplift"],
             trial=manifest["trial"],
+            provenance=Provenance.model_validate_json(read(manifest["provenance"]))
+            if manifest["format"] > 2
+            else _provenance_from_settings(manifest["settings"]["split"]),
         )
         return model, manifest
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"The model at {folder} is damaged: {name} cannot be read ({error}).") from None
+
+
+def _provenance_from_settings(split: dict[str, Any]) -> Provenance:
+    return Provenance(time=split["time"], grouping=split["group"] and Grouping(columns=[split["group"]]))
 
 
 def _checksum(manifest: dict[str, Any]) -> str:

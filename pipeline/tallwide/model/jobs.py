@@ -1,6 +1,7 @@
 """`predict` and `evaluate` over a whole source: across a team, or in this process without one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -11,14 +12,19 @@ from tallwide import progress
 from tallwide.data.source import Partition, Source
 from tallwide.errors import InputError
 from tallwide.metrics.entries import report_metrics
+from tallwide.metrics.scores import Scores
 from tallwide.model import scoring
 from tallwide.model.ensemble import Ensemble
+from tallwide.model.labelled import LabelledReader, sample_times
 from tallwide.model.outputs import output_names
 from tallwide.output import Folder
-from tallwide.summaries import merge
+from tallwide.settings.schema import Split
+from tallwide.summaries import merge, merge_all
 
 if TYPE_CHECKING:
     from tallwide.team import Team
+
+_MOST_REPEATS = 0.2
 
 
 def predict_source(
@@ -54,21 +60,31 @@ def predict_source(
     }
 
 
-def evaluate_source(model: Ensemble, source: Source, team: "Team | None") -> dict[str, Any]:
-    target = model.target
-    weighted = target.weight in source.schema.types
-    columns = [name for name in model.columns if weighted or name != target.weight]
-    partitions = source.partitions(columns, team.threads if team else 1)
-    tasks = [
-        partial(scoring.evaluate_partition, each, number, weighted) for number, each in enumerate(partitions)
-    ]
-    total = scoring.Tally()
-    for ask in _run(tasks, partitions, model, source, team, "Evaluating"):
-        total = merge(total, ask(None))
+def evaluate_source(
+    model: Ensemble, split: Split, trained_on: list[dict[str, Any]], source: Source, team: "Team | None"
+) -> dict[str, Any]:
+    """`trained_on` lists the model's files."""
+    reader = LabelledReader.of(model, source.schema, split)
+    model = replace(model, target=(target := model.target.model_copy(update={"serial": bool(reader.time)})))
+
+    def summarised(function: Callable[..., Any], columns: list[str], label: str) -> Any:
+        partitions = source.partitions(columns, team.threads if team else 1)
+        tasks = [partial(function, each, number) for number, each in enumerate(partitions)]
+        return merge_all(ask(None) for ask in _run(tasks, partitions, model, source, team, label))
+
+    if reader.time and (times := summarised(sample_times, [reader.time, target.name], "Ordering")):
+        reader = replace(reader, times=np.sort(times.values))
+    total = summarised(partial(_evaluate_partition, reader), reader.columns(model), "Evaluating")
     if not total.rows:
         raise InputError(f"{source.name} has no row with a usable {target.name!r} to evaluate on.")
-    notes = _input_notes(model, source, total)
-    if target.weight and not weighted:
+    notes = interval_notes(model, total) + _input_notes(model, source, total)
+    by_origin = _by_origin(model, total)
+    if not by_origin and not _can_tell(model) and any(file in trained_on for file in source.files):
+        notes.append(
+            "The model was trained on these files, and cannot tell its rows from others like them. These "
+            "metrics flatter it: those of `train` are from rows that it did not learn."
+        )
+    if target.weight and not reader.weighted:
         notes.append(f"The weight column {target.weight!r} is absent, so every row counts alike.")
     if total.unknown_class:
         notes.append(
@@ -80,10 +96,61 @@ def evaluate_source(model: Ensemble, source: Source, team: "Team | None") -> dic
         "rows": total.rows,
         "skipped": total.skipped,
         **evaluation(model, total),
+        "by_origin": by_origin,
         "unseen_levels": total.unseen_levels,
         "notes": notes
         + ["Only control rows count: `prediction` is the outcome with no contact."] * bool(model.uplift),
     }
+
+
+def _evaluate_partition(
+    reader: LabelledReader, partition: Partition, number: int, model: Ensemble, payloads: Any
+) -> scoring.Tally:
+    batches = reader.batches(model, partition, number, payloads)
+    tallies = (replace(scoring.evaluate_batch(model, it), skipped=skipped) for it, skipped in batches)
+    return merge_all(tallies) or scoring.Tally()
+
+
+def _can_tell(model: Ensemble) -> bool:
+    return model.provenance.learned is not None and model.provenance.repeats < _MOST_REPEATS
+
+
+def _by_origin(model: Ensemble, tally: scoring.Tally) -> dict[str, Any] | None:
+    """Learned and unseen rows apart, if more are learned than equal rows could explain."""
+    counts = {name: it.rows for name, it in tally.by_origin.items()}
+    if not _can_tell(model) or counts.get("learned", 0) <= 2 * model.provenance.repeats * sum(
+        counts.values()
+    ):
+        return None
+    sides = {
+        name: {
+            "rows": round(it.rows * tally.rows / sum(counts.values())),
+            "measured_on": it.rows,
+            **_loss(it, tally),
+        }
+        for name, it in tally.by_origin.items()
+    }
+    return {"unseen": None} | sides
+
+
+def _loss(scores: Scores, tally: scoring.Tally) -> dict[str, float | None]:
+    loss, sure = scores.loss, _units(tally) is None
+    return {"loss": loss.value, "low": loss.low if sure else None, "high": loss.high if sure else None}
+
+
+def _units(tally: scoring.Tally) -> int | None:
+    """How many there are, if too few for intervals."""
+    return len(tally.units.places) if tally.units and len(tally.units.places) < scoring.LEAST_UNITS else None
+
+
+def interval_notes(model: Ensemble, tally: scoring.Tally | None) -> list[str]:
+    if not tally or not (count := _units(tally)):
+        return []
+    unit = "time" if model.target.serial else "row" if count == tally.rows else "group"
+    return [
+        f"The scored rows hold only {count} {unit}{'s' * (count > 1)}, and intervals need "
+        f"{scoring.LEAST_UNITS}. Other {unit}s may give very different metrics."
+    ]
 
 
 def evaluation(model: Ensemble, tally: scoring.Tally | None) -> dict[str, Any]:
@@ -91,15 +158,16 @@ def evaluation(model: Ensemble, tally: scoring.Tally | None) -> dict[str, Any]:
     if tally is None:
         return report_metrics(None, model.target) | {"domain": None, "coverage": None}
     assert model.domain and tally.points
-    domain = {
-        side: {"rows": it.rows, "loss": it.loss.value, "low": it.loss.low, "high": it.loss.high}
-        for side, it in tally.by_side.items()
-    }
+    domain = {side: {"rows": it.rows, **_loss(it, tally)} for side, it in tally.by_side.items()}
     plot = {
         "training": model.domain.training_points,
         "new": tally.points.values[np.argsort(tally.points.keys)].round(2),
     }
-    return report_metrics(tally.scores, model.target) | {
+    entries = report_metrics(tally.scores, model.target)
+    if _units(tally):
+        entries["intervals"] = {name: {"low": None, "high": None} for name in entries["intervals"]}
+        entries["decisions"] = [it | {"low": None, "high": None} for it in entries["decisions"]]
+    return entries | {
         "domain": {"inside": None, "outside": None, **domain, "reasons": tally.flagged, "points": plot},
         "coverage": tally.covered / tally.rows if model.intervals else None,
     }

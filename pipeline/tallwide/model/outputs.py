@@ -34,13 +34,15 @@ class Outputs:
             bounds = model.intervals.bounds(scores, predictions[:, 0])
         elif model.target.task == "regression":
             bounds = (np.full(rows, np.nan),) * 2
-        return cls(model, columns, predictions, unseen, scores, model.domain.judge(scores, unseen), bounds)
+        return cls(
+            model, columns, predictions, unseen, scores, model.domain.judge(columns, scores, unseen), bounds
+        )
 
     def arrays(self) -> list[np.ndarray | pa.Array]:
         """In the order of `output_names`."""
         model, reason, rows = self.model, self.verdicts.reason, len(self.predictions)
         assert model.domain
-        arrays = list(self.predictions.T)
+        arrays = [self.predictions[:, index] for index in model.target.shown_order or [0]]
         if self.bounds:
             arrays += self.bounds
         else:
@@ -65,7 +67,8 @@ class Outputs:
 
 
 def output_names(model: Ensemble) -> list[str]:
-    names = [f"probability_{name}" for name in model.target.class_names] or ["lower", "upper"]
+    target = model.target
+    names = [f"probability_{target.class_names[index]}" for index in target.shown_order] or ["lower", "upper"]
     names += ["domain", "in_domain", "domain_reason", *(f"uplift_{arm}" for arm in model.uplift)]
     names += ["contact"] if model.trial.get("costs") else []
     cells = model.parts[CELLS].target.class_names if CELLS in model.parts else []

@@ -10,21 +10,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallwide.data.batch import Batch, Columns
-from tallwide.data.ingest import usable_rows
 from tallwide.data.roles import expand
 from tallwide.data.schema import KIND_NAMES, Kind, Schema, kind_of
 from tallwide.data.scratch import Stash
 from tallwide.data.source import Partition, Source
+from tallwide.data.split import Groups
 from tallwide.data.values import to_values
 from tallwide.errors import InputError, listing, suggestion
 from tallwide.metrics.scores import Scores
-from tallwide.model.ensemble import Ensemble
+from tallwide.model.ensemble import Ensemble, buckets_of
 from tallwide.model.outputs import Outputs, output_names
 from tallwide.output import Folder
 from tallwide.sizes import BATCH_BYTES
 from tallwide.summaries import KeyedSample, merge, merge_all
 from tallwide.trust.domain import PLOTTED_ROWS
 
+ROW_KEY = "\0key"
+LEAST_UNITS = 5
+"""With fewer groups or spans of time, no interval can be trusted."""
 _BLANK_ROWS = 32
 _FILE_BYTES = 4 * BATCH_BYTES
 
@@ -42,6 +45,10 @@ class Tally:
     """Inside and outside the domain."""
     covered: int = 0
     points: KeyedSample | None = None
+    by_origin: dict[str, Scores] = field(default_factory=dict)
+    """Rows that the model `learned`, and `unseen` ones, among those that it can tell apart."""
+    units: Groups | None = None
+    """Enough of the independent groups, spans of time or rows to see whether they are too few."""
 
 
 def expected_kinds(model: Ensemble, with_target: bool = False) -> dict[str, Kind]:
@@ -80,7 +87,7 @@ def predict_table(
     """`ready` holds columns that are plain arrays already, and not in the table."""
     ready = ready or {}
     expected = {name: kind for name, kind in expected_kinds(model).items() if name not in ready}
-    rows, columns = len(table), ready | _values(model, table, expected)
+    rows, columns = len(table), ready | model_values(model, table, expected)
     # An empty table is given blank rows, so that its outputs get their usual types.
     blank = {} if rows else {name: np.zeros(_BLANK_ROWS, it.dtype) for name, it in columns.items()}
     outputs = Outputs.of(model, blank or columns, rows or _BLANK_ROWS)
@@ -119,32 +126,6 @@ def predict_partition(
     return tally, list(waiting), waiting
 
 
-def labelled_batches(
-    model: Ensemble, partition: Partition, number: int, weighted: bool, payloads: Any
-) -> Iterator[tuple[Batch, int]]:
-    """The rows that have a target, and how many were skipped."""
-    target = model.target
-    for index, table in enumerate(partition.tables(payloads)):
-        columns = _values(model, table, expected_kinds(model, with_target=True))
-        if target.weight:
-            columns |= (
-                _values(model, table, {target.weight: "number"})
-                if weighted
-                else {target.weight: np.ones(len(table))}
-            )
-        usable = usable_rows(columns, target.name, target.weight)
-        yield Batch.numbered(columns, len(table), number, index).take(usable), int((~usable).sum())
-
-
-def evaluate_partition(
-    partition: Partition, number: int, weighted: bool, model: Ensemble, payloads: Any
-) -> Tally:
-    batches = labelled_batches(model, partition, number, weighted, payloads)
-    return merge_all(
-        [Tally(), *(replace(evaluate_batch(model, it), skipped=skipped) for it, skipped in batches)]
-    )
-
-
 def evaluate_batch(model: Ensemble, batch: Batch) -> Tally:
     if not len(batch):
         return Tally()
@@ -153,11 +134,19 @@ def evaluate_batch(model: Ensemble, batch: Batch) -> Tally:
     assert model.domain
     outputs, outcomes = Outputs.of(model, batch.columns, len(batch)), model.target.outcomes(batch.columns)
     inside, labels = outputs.verdicts.reason < 0, batch.take(slice(None), model.target.columns)
-    by_side = {
-        side: model.scores_of(outputs.predictions[rows], labels.take(rows))
-        for side, rows in (("inside", inside), ("outside", ~inside))
-        if rows.any()
-    }
+
+    def scored(**parts: np.ndarray) -> dict[str, Scores]:
+        return {
+            name: model.scores_of(outputs.predictions[rows], labels.take(rows))
+            for name, rows in parts.items()
+            if rows.any()
+        }
+
+    by_origin, sketch = {}, model.provenance.learned
+    if sketch and ROW_KEY in batch.columns:
+        learned = sketch.holds(batch[ROW_KEY])
+        by_origin = scored(learned=learned, unseen=sketch.covers(batch[ROW_KEY]) & ~learned)
+    units = buckets_of(batch, model.target) if model.target.serial else batch.places
     plotted = KeyedSample.of(batch.keys, np.arange(len(batch)), PLOTTED_ROWS)
     points = np.c_[model.domain.points(outputs.scores[:, plotted.values]), inside[plotted.values]]
     return Tally(
@@ -166,11 +155,13 @@ def evaluate_batch(model: Ensemble, batch: Batch) -> Tally:
         0 if outputs.bounds else int((outcomes < 0).sum()),
         *outputs.tallies(),
         model.scores_of(outputs.predictions, labels, ranked=True),
-        by_side,
+        scored(inside=inside, outside=~inside),
         int(((outputs.bounds[0] <= outcomes) & (outcomes <= outputs.bounds[1])).sum())
         if outputs.bounds
         else 0,
         replace(plotted, values=points),
+        by_origin,
+        Groups(np.unique(units)[:LEAST_UNITS]),
     )
 
 
@@ -188,7 +179,7 @@ def check_zone(name: str, trained: str | None, here: str | None) -> None:
         )
 
 
-def _values(model: Ensemble, table: pa.Table, expected: dict[str, Kind]) -> Columns:
+def model_values(model: Ensemble, table: pa.Table, expected: dict[str, Kind]) -> Columns:
     columns = {}
     for name, kind in expected.items():
         column = table[name]

@@ -2,25 +2,18 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallwide.data.batch import Columns
+from tallwide.data.values import local_times
 
 # The length of each part's cycle. The time itself is the trend.
 PARTS = {"month": 12.0, "day of week": 7.0, "day of year": 365.25, "hour": 24.0}
-_FURTHEST_MICROSECONDS = 4e17
 
 
 def part_name(column: str, part: str | None) -> str:
     return f"{column}\0{part}" if part else column
-
-
-def local_times(microseconds: np.ndarray, zone: str | None) -> pa.Array:
-    ticks = np.floor(np.nan_to_num(microseconds).clip(-_FURTHEST_MICROSECONDS, _FURTHEST_MICROSECONDS))
-    times = pa.array(ticks.astype(np.int64), pa.timestamp("us", zone), mask=np.isnan(microseconds))
-    return pc.local_timestamp(times) if zone else times
 
 
 def with_parts(columns: Columns, zones: Mapping[str, str | None]) -> Columns:

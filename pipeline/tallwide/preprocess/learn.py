@@ -12,7 +12,7 @@ from tallwide.data.roles import is_identifier
 from tallwide.data.schema import Kind
 from tallwide.data.target import Target
 from tallwide.preprocess.calendar import PARTS, part_name, with_parts
-from tallwide.preprocess.levels import LevelPlan, level_amounts
+from tallwide.preprocess.levels import LevelPlan, fold_keys, level_amounts
 from tallwide.preprocess.numbers import MAX_CUTS, NumberPlan
 from tallwide.preprocess.outcome import OutcomePlan, OutcomeSums
 from tallwide.preprocess.recipe import Encoder, Recipe
@@ -20,11 +20,15 @@ from tallwide.preprocess.step import Stage, Step, apply_steps, sample_rows
 from tallwide.settings.schema import Augment
 from tallwide.summaries import Extent
 
+Feature = tuple[str, str | None]
+"""A column, and a part of its date or `None` for its own value."""
+
 
 @dataclass(frozen=True)
 class Predictors:
     kinds: Mapping[str, Kind]
     zones: Mapping[str, str | None]
+    hidden: tuple[Feature, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -33,11 +37,17 @@ class Predictors:
     def with_copies(self, sources: Mapping[str, str]) -> "Predictors":
         kinds = {copy: self.kinds[name] for copy, name in sources.items()}
         zones = {copy: self.zones.get(name) for copy, name in sources.items()}
-        return Predictors({**self.kinds, **kinds}, {**self.zones, **zones})
+        hidden = ((copy, part) for copy, name in sources.items() for it, part in self.hidden if it == name)
+        return Predictors({**self.kinds, **kinds}, {**self.zones, **zones}, (*self.hidden, *hidden))
 
     def only(self, names: Sequence[str]) -> "Predictors":
         kept = set(names)
-        return Predictors({name: kind for name, kind in self.kinds.items() if name in kept}, self.zones)
+        return replace(self, kinds={name: kind for name, kind in self.kinds.items() if name in kept})
+
+    def without(self, features: Sequence[Feature]) -> "Predictors":
+        """A time column stays, for its other parts."""
+        names = [name for name, kind in self.kinds.items() if kind == "time" or (name, None) not in features]
+        return replace(self.only(names), hidden=(*self.hidden, *features))
 
 
 @dataclass(frozen=True)
@@ -55,10 +65,9 @@ class _Plan:
         names = (part_name(plan.column, plan.part) for plan in self.numbers)
         sums: dict[str, Any] = {name: Extent.of(columns[name]) for name in names}
         if self.levels:
+            keys = fold_keys(batch)
             amounts = level_amounts(self.outcome.weights(batch), self.outcome.signals(batch))
-            sums |= {
-                plan.column: plan.summarise(batch[plan.column], batch.keys, amounts) for plan in self.levels
-            }
+            sums |= {plan.column: plan.summarise(batch[plan.column], keys, amounts) for plan in self.levels}
         return self.outcome.summarise(batch), sums
 
 
@@ -138,7 +147,7 @@ def _plan(
         )
         for name, kind in kinds.items()
         for part in [None, *(PARTS if kind == "time" else [])]
-        if kind != "text"
+        if kind != "text" and (name, part) not in stored.hidden
     ]
     levels = [LevelPlan.of(name, sample[name], rows) for name, kind in kinds.items() if kind == "text"]
     return _Plan(steps, OutcomePlan.of(target, sample), noise, numbers, levels, zones, identifiers)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import Field
 
-from tallwide.data.batch import Columns
+from tallwide.data.batch import Batch, Columns
+from tallwide.hashing import mix
 from tallwide.preprocess.arrays import Array, Learned
 from tallwide.preprocess.numbers import MAX_CUTS, find_thresholds
 from tallwide.summaries import Grouped, summable
@@ -27,6 +28,11 @@ _FEW_LEVELS = 16
 _WORTH_HASHING = 500
 _WELL_FILLED_ROWS = 200
 _MOST_INDICATORS = 64
+
+
+def fold_keys(batch: Batch) -> np.ndarray:
+    """By place, so that no row sees the outcomes of the others in its group or at its time."""
+    return mix(batch.places.view(np.uint64), "fold")
 
 
 def folds_of(keys: np.ndarray) -> np.ndarray:

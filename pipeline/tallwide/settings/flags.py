@@ -15,6 +15,7 @@ FLAGS = {
     "drop": Flag("data.drop", "COLUMN", "leave a column out (repeats)", repeats=True),
     "filter": Flag("data.filter", "CONDITION", "keep matching rows: 'year >= 2020' (repeats)", repeats=True),
     "task": Flag("data.task", "TASK", "regression or classification (default: inferred)"),
+    "event": Flag("data.event", "CLASS", "of two classes, the positive one (default: 1, yes or the rarer)"),
     "weight": Flag("data.weight", "COLUMN", "row weights"),
     "split_column": Flag("split.column", "COLUMN", "a column that holds train or test"),
     "time_column": Flag("split.time", "COLUMN", "test on the latest rows"),

@@ -38,6 +38,10 @@ NonNegative = Annotated[float, Field(ge=0)]
 Matrix = dict[str, dict[str, float | Literal["value", "-value"]]]
 
 
+def _as_text(values: Any) -> Any:
+    return list(map(str, values)) if isinstance(values, list | tuple) else values
+
+
 def _named_step(step: Any) -> dict[str, Any]:
     spec = dict(step) if isinstance(step, dict) else {"kind": step}
     catalogue.known(catalogue.STEPS, str(spec.get("kind")))
@@ -64,7 +68,11 @@ class Data(Section):
     target: str | None = None
     """The column to predict."""
     task: Task | None = None
-    """Inferred when unset: text, booleans and up to ten whole numbers are classes."""
+    """Unset, text and two values are classes, and the training rows show what other whole numbers are."""
+    event: str | bool | None = None
+    """Of two classes, the positive one. Unset: the higher number, true or yes; else the rarer class."""
+    classes: Annotated[list[str], BeforeValidator(_as_text)] | None = None
+    """The target's classes. Rows of any other are skipped. Unset, those of the training rows."""
     drop: Names = []
     """Columns that are not read."""
     columns: Names | None = None
@@ -86,8 +94,9 @@ class Split(Section):
     """A column that holds `train` or `test`, in any letter case."""
     time: str | None = None
     """Test on the latest rows by this column."""
-    group: str | None = None
-    """Keep rows that share this column's value on one side."""
+    group: str | Literal[False] | None = None
+    """Keep rows that share this column's value on one side. Unset, rows of one entity are found and kept
+    together; `false` splits row by row."""
     validation: float | None = Field(None, gt=0, le=0.5)
     """The share of the other rows that decides when to stop. Unset, it suits the table's size."""
 
@@ -210,7 +219,7 @@ class Uplift(Section):
     method: Literal["auto", "two_model", "doubly_robust"] = "auto"
     """`auto` lets validation rows choose, and may find the same effect for everyone."""
     response: str | bool | None = None
-    """The class that counts as a response. Unset: the higher number, true or yes; else the rarer class."""
+    """The class that counts as a response. Unset, the event (`data.event`)."""
     cost: NonNegative | dict[str, NonNegative] | None = None
     """The cost of one contact, or a table of arm to cost."""
     value: float | None = None
@@ -400,7 +409,7 @@ class Settings(Section):
     def _pairs_stay_together(cls, tree: Any) -> Any:
         uplift, split = tree.get("uplift"), tree.get("split", {})
         if isinstance(uplift, dict) and isinstance(split, dict) and (pairs := uplift.get("pairs")):
-            if split.get("group", pairs) not in (pairs, None) or split.get("time"):
+            if split.get("group", pairs) not in (pairs, None, False) or split.get("time"):
                 raise ValueError(
                     "uplift.pairs keeps each pair on one side, so it allows no split.group or split.time"
                 )

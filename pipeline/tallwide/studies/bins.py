@@ -65,9 +65,9 @@ class _Binning:
         cells = ((self.thirds(values) != 1) * 2 + (values > self.cut)) * 2 + high
         bins = called * _HISTOGRAM_BINS + edges[1:-1].searchsorted(values)
         found = {
-            "confusion": np.bincount(cells * BUCKETS + buckets_of(batch), weights, 8 * BUCKETS).reshape(
-                2, 4, -1
-            ),
+            "confusion": np.bincount(
+                cells * BUCKETS + buckets_of(batch, self.target), weights, 8 * BUCKETS
+            ).reshape(2, 4, -1),
             "spread": np.bincount(bins, weights, 3 * _HISTOGRAM_BINS).reshape(3, -1),
         }
         if regression or self.three:

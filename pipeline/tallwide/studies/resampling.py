@@ -70,7 +70,7 @@ def resamples(prepared: Prepared, settings: Settings, plan: Compare, folds: int,
             learned, stopped = _selection(taught[stopping:]), _selection(taught[:stopping])
             found.append(Resample(learned, stopped, _selection(assessed), weights))
     found = [it for it in found if prepared.pool.count(it.assessment) and prepared.pool.count(it.rows) > 1]
-    if prepared.validates_by_row or len(found) < 2:
+    if prepared.splitter.validate_by_row or len(found) < 2:
         what = f"values of {time or group!r}" if time or group else "rows"
         raise InputError(f"There are too few {what} outside the test rows to resample.")
     return found

@@ -7,10 +7,13 @@ from functools import partial
 from typing import Any
 
 from tallwide import progress
-from tallwide.data.batch import Selection
-from tallwide.data.prepare import LARGEST_VALIDATION_SHARE, Prepared
+from tallwide.data.batch import LABELLED, Selection
+from tallwide.data.keyed import LARGEST_VALIDATION_SHARE
+from tallwide.data.pool import Pool
+from tallwide.data.prepare import Prepared
 from tallwide.journal import Journal
 from tallwide.learners import learner
+from tallwide.model.ensemble import Member
 from tallwide.settings.schema import Settings
 from tallwide.training.fitting import Fit, Order, fit, side_by_side
 from tallwide.trust import intervals
@@ -31,6 +34,8 @@ class Members:
     """Validation rows that no member learned from."""
     held_out: list[tuple[Fit, Selection]]
     """Fits, each with rows that it did not learn. Their errors there set the prediction intervals."""
+    settled: list[Order]
+    """For each fit, the order that repeats its choices without validation rows."""
 
 
 def fit_members(
@@ -50,11 +55,16 @@ def fit_members(
     done = _fit_all(planned, prepared, gathered, journal)
     held_out = [(it, each.validation) for it, each in zip(done, planned, strict=True) if each.validation]
     fits = done[: len(orders)]
+    settled = [each.settled_by(it) for each, it in zip(planned, fits, strict=False)]
     if refit:
         # The latest rows chose the settings. They say most about the future, so they are learned too.
-        fits = _fit_all([planned[0].settled_by(fits[0])], prepared, gathered, journal)
+        fits = _fit_all(settled, prepared, gathered, journal)
     unlearned = validation if len(fits) == 1 and not refit else None
-    return Members(fits, pool.count(validation) if validation else 0, unlearned, held_out)
+    return Members(fits, pool.count(validation) if validation else 0, unlearned, held_out, settled)
+
+
+def refit_on_every_row(members: Members, pool: Pool, journal: Journal) -> list[Member]:
+    return [fit(replace(it, rows=LABELLED), pool, journal=journal).model.members[0] for it in members.settled]
 
 
 def _plan(

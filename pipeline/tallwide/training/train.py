@@ -1,7 +1,7 @@
 """The stages of `train`, in order."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from tallwide import progress
-from tallwide.data.batch import NOT_TEST, TEST
-from tallwide.data.prepare import Prepared
+from tallwide.data.batch import LABELLED, NOT_TEST, TEST
+from tallwide.data.prepare import Prepared, sum_keys
+from tallwide.data.sieves import HasClass
 from tallwide.errors import InputError, listing
 from tallwide.journal import Journal
 from tallwide.model.ensemble import Ensemble
-from tallwide.model.jobs import evaluation
+from tallwide.model.jobs import evaluation, interval_notes
 from tallwide.model.scoring import evaluate_batch
+from tallwide.preprocess.learn import Feature
 from tallwide.settings.schema import Settings
 from tallwide.sizes import gathered_rows
 from tallwide.summaries import merge_all
@@ -23,10 +25,14 @@ from tallwide.training import sizing
 from tallwide.training.fitting import Fit, Order
 from tallwide.training.importance import measure_importance
 from tallwide.training.leaks import find_suspects
-from tallwide.training.members import Members, fit_members
+from tallwide.training.members import Members, fit_members, refit_on_every_row
+from tallwide.training.recording import with_provenance
 from tallwide.training.scouting import Advice, scout
 from tallwide.training.thinning import thinned
+from tallwide.training.time_proxies import misleading_features
 from tallwide.training.trusting import with_trust
+
+_MISLEADING = "a stand-in for time that did not help on later rows"
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class Trained:
     result: dict[str, Any]
     journal: Journal
     """Its checkpoints, to discard once the model is safely written."""
+    on_every_row: Callable[[], Ensemble] | None = None
+    """Fits the model again with the choices that it made, learning the test rows too."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,7 @@ class Learning:
     suspects: list[str]
     enough: int | None
     """The rows beyond which the learning curve promised nothing."""
+    hidden: list[Feature]
 
 
 def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = ()) -> Trained:
@@ -63,7 +72,8 @@ def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = 
         for it in each.members.fits
     ]
     model = replace(Ensemble.averaging([it.model for it in fits]), members=members)
-    model, left_out = with_roles(model, prepared, first.screened)
+    reasons = dict.fromkeys(first.screened, "no better than chance")
+    model, left_out = with_roles(model, prepared, reasons | {name: _MISLEADING for name, _ in first.hidden})
 
     gains = merge_all(
         {name: gain / (sum(it.gains.values()) or 1) for name, gain in it.gains.items()} for it in fits
@@ -93,15 +103,32 @@ def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = 
         "suspects": [name for name in first.suspects if name in model.predictors],
         "resumed_steps": journal.recalled,
     }
-    return Trained(model, result | {"notes": _notes(result, prepared, settings, first.enough)}, journal)
+    result["time_left_out"] = [f"{name} ({part})" if part else name for name, part in first.hidden]
+    notes = _notes(result, prepared, settings, first.enough) + interval_notes(model, tally)
+
+    def on_every_row() -> Ensemble:
+        with progress.stage("Training on every row"):
+            rows = taught.pool.where(HasClass(prepared.target))
+            whole = journal.within(rows.summarise(sum_keys, LABELLED, []))
+            again = [it for each in learnings for it in refit_on_every_row(each.members, rows, whole)]
+            refitted = [
+                replace(new, odds=odds, weight=old.weight) for old, new in zip(members, again, strict=True)
+            ]
+            final = replace(model, members=refitted)
+            final = with_trust(
+                final, gains, [[(model, TEST)]] if tally else held_out, prepared, settings, LABELLED
+            )
+            return with_provenance(final, prepared, LABELLED)
+
+    return Trained(with_provenance(model, prepared), result | {"notes": notes}, journal, on_every_row)
 
 
 def with_roles(
-    model: Ensemble, prepared: Prepared, screened: Sequence[str]
+    model: Ensemble, prepared: Prepared, dropped: dict[str, str]
 ) -> tuple[Ensemble, dict[str, str]]:
     """The model that knows what its columns held, and why each of the others is left out."""
     model = replace(model, stored_kinds={name: prepared.source.schema.kind(name) for name in model.kinds})
-    reasons = dict.fromkeys(screened, "no better than chance") | model.members[0].recipe.left_out
+    reasons = dropped | model.members[0].recipe.left_out
     left_out = prepared.roles.reasons | {
         name: why for name, why in reasons.items() if name not in model.predictors
     }
@@ -119,7 +146,10 @@ def described(
     return {
         "target": model.target.name,
         "task": model.target.task,
-        "classes": model.target.classes.to_pylist(),
+        "classes": model.target.shown_classes,
+        "event": model.target.event,
+        "task_reason": prepared.findings.task_reason,
+        "grouped_by": grouping.columns if (grouping := prepared.splitter.grouping) else [],
         "rows": {
             "train": rows - validation,
             "validation": validation,
@@ -143,6 +173,11 @@ def _learn(prepared: Prepared, settings: Settings, journal: Journal) -> Learning
     sample: Any = pool.gather(NOT_TEST, order.columns, min(rows, room))
     suspects = team.submit(partial(find_suspects, order.target, order.predictors.names), sample)
 
+    hidden: list[Feature] = []
+    if settings.split.time and settings.train.predictors == "auto":
+        with progress.stage("Trying later rows without time"):
+            hidden = misleading_features(order, prepared, sample)
+        order = replace(order, predictors=order.predictors.without(hidden))
     if saved := journal.read("advice"):
         advice = Advice(**json.loads(saved))
     else:
@@ -163,6 +198,7 @@ def _learn(prepared: Prepared, settings: Settings, journal: Journal) -> Learning
         advice.dropped,
         suspects,
         advice.rows,
+        hidden,
     )
 
 
@@ -173,7 +209,7 @@ def _typical_details(fits: list[Fit]) -> dict[str, Any]:
 
 
 def _notes(result: dict[str, Any], prepared: Prepared, settings: Settings, enough: int | None) -> list[str]:
-    notes = prepared.source.schema.missing_notes(prepared.roles.kinds)
+    notes = list(prepared.notes)
     counts = result["rows"]
     if result["suspects"]:
         notes.append(

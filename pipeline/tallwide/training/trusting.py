@@ -8,8 +8,10 @@ import numpy as np
 
 from tallwide.data.batch import NOT_TEST, Batch, Selection
 from tallwide.data.prepare import Prepared
+from tallwide.hashing import uniform
 from tallwide.model.ensemble import Ensemble, buckets_of
 from tallwide.preprocess.levels import Levels
+from tallwide.preprocess.outcome import Outcome
 from tallwide.settings.schema import Settings
 from tallwide.trust import domain, intervals
 from tallwide.trust.view import View
@@ -19,22 +21,34 @@ HeldOut = Sequence[Sequence[tuple[Ensemble, Selection]]]
 
 
 def with_trust(
-    model: Ensemble, gains: Mapping[str, float], held_out: HeldOut, prepared: Prepared, settings: Settings
+    model: Ensemble,
+    gains: Mapping[str, float],
+    held_out: HeldOut,
+    prepared: Prepared,
+    settings: Settings,
+    learned: Selection = NOT_TEST,
 ) -> Ensemble:
     """Predictors are ranked by their use in training, since test rows must teach the model nothing."""
     pool, team = prepared.pool, prepared.pool.team
-    # New rows are always later than training rows, so time is no part of the domain.
-    timeless = [it for it in model.predictors if model.kinds[it] != "time" and it != settings.split.time]
+    timeless = [it for it in model.predictors if it not in prepared.findings.calendar.columns]
     names = sorted(timeless, key=lambda name: (-float(f"{gains.get(name, 0):.5g}"), name))[
         : domain.MOST_PREDICTORS
     ]
     recipe = model.members[0].recipe
-    novelty = {name: 0.0 for name in model.predictors if model.kinds[name] == "text"}
-    novelty |= {it.column: it.novelty for it in recipe.encoders if isinstance(it, Levels)}
+    novelty = {name: 0.0 for name in timeless if model.kinds[name] == "text"}
+    novelty |= {
+        it.column: it.novelty for it in recipe.encoders if isinstance(it, Levels) and it.column in timeless
+    }
 
-    sample = pool.gather(NOT_TEST, names, domain.SAMPLE_ROWS)
+    sample = pool.gather(
+        learned, list(dict.fromkeys([*names, *novelty, model.target.name])), domain.SAMPLE_ROWS
+    )
     view = team.submit(partial(_view, names), sample)
-    futures = [team.submit(partial(_domain, novelty, settings.seed), view, sample, on=pool.addresses[0])]
+    futures = [
+        team.submit(
+            partial(_domain, novelty, model.target.serial, settings.seed), view, sample, on=pool.addresses[0]
+        )
+    ]
     if model.target.task == "regression" and all(held_out):
         parts = [rows for _, rows in held_out[0]]
         share = intervals.MOST_ROWS / sum(map(pool.count, parts))
@@ -42,7 +56,10 @@ def with_trust(
             dict.fromkeys(it for fits in held_out for fitted, _ in fits for it in [*names, *fitted.columns])
         )
         rows = pool.gather_all([part.part(0, share) for part in parts], columns)
-        futures.append(team.submit(_intervals, team.share(held_out), view, rows, on=pool.addresses[-1]))
+        limits = team.submit(partial(_limits, model.target.name, recipe.outcome), sample)
+        futures.append(
+            team.submit(_intervals, team.share(held_out), view, rows, limits, on=pool.addresses[-1])
+        )
     fitted, *rest = team.results(futures)
     return replace(model, domain=fitted, intervals=rest[0] if rest else None)
 
@@ -51,11 +68,21 @@ def _view(names: list[str], sample: Batch) -> View:
     return View.of(names, sample.columns)
 
 
-def _domain(novelty: Mapping[str, float], seed: int, view: View, sample: Batch) -> domain.Domain:
-    return domain.Domain.of(view, view.scores(sample.columns, len(sample)), sample.places, novelty, seed)
+def _domain(
+    novelty: Mapping[str, float], serial: bool, seed: int, view: View, sample: Batch
+) -> domain.Domain:
+    # Random folds for a time split, or the tests would never see the latest rows.
+    places = uniform(sample.keys, "domain") if serial else sample.places
+    return domain.Domain.of(view, sample.columns, places, novelty, seed)
 
 
-def _intervals(held_out: HeldOut, view: View, batch: Batch) -> intervals.Intervals:
+def _limits(name: str, outcome: Outcome, sample: Batch) -> tuple[float, float]:
+    return intervals.natural_limits(sample[name], outcome.low, outcome.high)
+
+
+def _intervals(
+    held_out: HeldOut, view: View, batch: Batch, limits: tuple[float, float]
+) -> intervals.Intervals:
     each = np.full((len(held_out), len(batch)), np.nan)
     for predictions, fits in zip(each, held_out, strict=True):
         for model, rows in fits:
@@ -63,7 +90,7 @@ def _intervals(held_out: HeldOut, view: View, batch: Batch) -> intervals.Interva
                 predictions[chosen] = model.predict(batch.take(chosen).columns, len(chosen))[:, 0]
     predicted = ~np.isnan(each).any(axis=0)
     batch, target = batch.take(predicted), held_out[0][0][0].target
-    scores, halves = view.scores(batch.columns, len(batch)), buckets_of(batch) % 2 == 0
+    scores, halves = view.scores(batch.columns, len(batch)), buckets_of(batch, target) % 2 == 0
     return intervals.Intervals.of(
-        scores, each[:, predicted].mean(axis=0), target.outcomes(batch.columns), halves
+        scores, each[:, predicted].mean(axis=0), target.outcomes(batch.columns), halves, limits
     )

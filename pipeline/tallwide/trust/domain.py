@@ -9,15 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tallwide.data.batch import Columns
+from tallwide.data.values import is_null
 from tallwide.preprocess.arrays import Array, Learned
 from tallwide.preprocess.moments import principal_axes
-from tallwide.trust.view import LARGEST, SmallTrees, View, conformal, for_trees
+from tallwide.trust.view import LARGEST, SmallTrees, View, conformal, for_trees, outliers
 
 MOST_PREDICTORS = 20
 SAMPLE_ROWS = 12_000
 PLOTTED_ROWS = 400
 # The shares of ordinary rows that each test may flag.
-_BY_SCORE, _BY_RANGE, _BY_DISTANCE, _BY_LEVEL = 0.02, 0.005, 0.01, 0.02
+_BY_SCORE, _BY_RANGE, _BY_DISTANCE, _BY_LEVEL, _BY_NULL = 0.02, 0.005, 0.01, 0.02, 0.01
 _HIGHEST_CUT = 0.3
 """Independent predictors score about 0.5 everywhere, which is no reason to flag a row."""
 _LEAST_MARGIN = 0.05
@@ -83,21 +85,29 @@ class Domain(Learned):
     radius: float = 0.0
     gaps: list[tuple[int, float, float]] = []
     never_null: list[int] = []
+    """Positions in the view of numbers that are seldom or never null."""
+    filled: list[str] = []
+    """The same of categories, by name."""
     watched: list[str]
     """Categories in which a new level is unusual."""
     training_points: list[tuple[float, float]] = []
 
     @classmethod
     def of(
-        cls, view: View, scores: np.ndarray, places: np.ndarray, novelty: Mapping[str, float], seed: int
+        cls, view: View, sample: Columns, places: np.ndarray, novelty: Mapping[str, float], seed: int
     ) -> "Domain":
         """Limits come from rows that the tests were not fitted on. Places keep groups and times together."""
-        ordered = sorted(novelty, key=lambda name: novelty[name])
-        watched = ordered[: int((np.cumsum([novelty[name] for name in ordered]) <= _BY_LEVEL).sum())]
+        watched, scores = _rarest(novelty, _BY_LEVEL), view.scores(sample, len(places))
+        seldom_null = _rarest(
+            {name: is_null(sample[name]).mean() for name in [*view.names, *novelty]}, _BY_NULL
+        )
         if not view.names:
             return cls(view=view, tests=None, watched=watched)
-        # An infinity among the training rows must not stretch the range.
-        scores = np.where(np.abs(scores) < LARGEST, scores, scores * 0)
+        # An infinity or a stray value among the training rows must not stretch the range.
+        stray = [
+            outliers(it) & (name not in view.levels) for name, it in zip(view.names, scores, strict=True)
+        ]
+        scores = np.where((np.abs(scores) < LARGEST) & ~np.array(stray), scores, scores * 0)
         ranged = np.array(
             [
                 name not in view.levels and len(np.unique(it)) > 1
@@ -124,7 +134,10 @@ class Domain(Learned):
             margin=float(np.clip(conformal(beyond, 1 - _BY_RANGE), _LEAST_MARGIN, 0.5)),
             radius=conformal(distance, 1 - _BY_DISTANCE) * room,
             gaps=[(index, *gap) for index in np.flatnonzero(ranged).tolist() for gap in _gaps(scores[index])],
-            never_null=np.flatnonzero(~np.isnan(scores).any(axis=1)).tolist(),
+            never_null=[
+                index for index, it in enumerate(view.names) if it in seldom_null and it not in view.levels
+            ],
+            filled=[name for name in seldom_null if name in novelty],
             watched=watched,
             training_points=_plotted(tests, scores[:, :PLOTTED_ROWS]).round(2).tolist(),
         )
@@ -138,11 +151,12 @@ class Domain(Learned):
             "far from the training rows on their principal components",
             *(f"{names[index]} is in a gap between training values" for index, *_ in self.gaps),
             *(f"{names[index]} is null, unlike in training" for index in self.never_null),
+            *(f"{name} is null, unlike in training" for name in self.filled),
             *(f"{name} has a level that training never saw" for name in self.watched),
             *(f"{name} is beyond its training range" for name in names),
         ]
 
-    def judge(self, scores: np.ndarray, unseen: Mapping[str, np.ndarray]) -> Verdicts:
+    def judge(self, columns: Columns, scores: np.ndarray, unseen: Mapping[str, np.ndarray]) -> Verdicts:
         tests, none = self.tests, np.zeros(scores.shape[1], bool)
         score = tests.score(scores) if tests else none + 0.5
         flags = np.vstack(
@@ -151,6 +165,7 @@ class Domain(Learned):
                 tests.distance(scores) > self.radius if tests else none,
                 *((scores[index] > low) & (scores[index] < high) for index, low, high in self.gaps),
                 np.isnan(scores[self.never_null]),
+                *(is_null(columns[name]) for name in self.filled),
                 *(unseen.get(name, none) for name in self.watched),
                 *([tests.beyond(scores) > self.margin] if tests else []),
             ]
@@ -162,6 +177,12 @@ class Domain(Learned):
     def points(self, scores: np.ndarray) -> np.ndarray:
         """A row of the first two principal components for each row."""
         return _plotted(self.tests, scores) if self.tests else np.zeros((scores.shape[1], 2))
+
+
+def _rarest(shares: Mapping[str, float], budget: float) -> list[str]:
+    """The most columns that can be watched for an event while flagging only `budget` of ordinary rows."""
+    ordered = sorted(shares, key=lambda name: shares[name])
+    return ordered[: int((np.cumsum([shares[name] for name in ordered]) <= budget).sum())]
 
 
 def _plotted(tests: Tests, scores: np.ndarray) -> np.ndarray:

@@ -11,16 +11,23 @@ COVERAGE = 0.9
 ENOUGH_ROWS = 2_500
 MOST_ROWS = 10_000
 _LEAST_ROWS_FOR_SIZES = 60
+_PILED_UP = 0.005
 
 
 class Intervals(Learned):
     sizes: SmallTrees | None
     below: float
     above: float
+    limits: tuple[float, float] = (-np.inf, np.inf)
 
     @classmethod
     def of(
-        cls, scores: np.ndarray, predictions: np.ndarray, outcomes: np.ndarray, halves: np.ndarray
+        cls,
+        scores: np.ndarray,
+        predictions: np.ndarray,
+        outcomes: np.ndarray,
+        halves: np.ndarray,
+        limits: tuple[float, float],
     ) -> "Intervals":
         """From rows that the model did not learn. Each half is scaled by the other's sizes."""
         errors, features = outcomes - predictions, _features(scores, predictions)
@@ -33,11 +40,27 @@ class Intervals(Learned):
             for half in (halves, ~halves):
                 ratios[half] /= _sizes(features[~half], labels[~half]).predict(features[half])
         below, above = (max(conformal(side * ratios, (1 + COVERAGE) / 2), 0) for side in (-1, 1))
-        return cls(sizes=sizes, below=below, above=above)
+        return cls(sizes=sizes, below=below, above=above, limits=limits)
 
     def bounds(self, scores: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         size = self.sizes.predict(_features(scores, predictions)).astype(np.float64) if self.sizes else 1.0
-        return predictions - self.below * size, predictions + self.above * size
+        lower, upper = predictions - self.below * size, predictions + self.above * size
+        return lower.clip(*self.limits), upper.clip(*self.limits)
+
+
+def natural_limits(sample: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """What the target cannot pass: an extreme that many rows sit on, zero, or the top of a share.
+
+    `low` and `high` are its extremes. Any others are only the furthest that it has gone so far.
+    """
+    at_low, at_high = (
+        np.count_nonzero(sample == it) >= max(5, _PILED_UP * len(sample)) for it in (low, high)
+    )
+    tops = [top for top in (1.0, 100.0) if low >= 0 and 0.9 * top < high <= top]
+    return (
+        low if at_low else 0.0 if low >= 0 else -np.inf,
+        high if at_high else tops[0] if tops else 0.0 if high <= 0 else np.inf,
+    )
 
 
 def _features(scores: np.ndarray, predictions: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from tallwide.preprocess.arrays import Array, Learned
 
 _MOST_LEVELS = 250
 LARGEST = 1e30
+_FENCE, _ROWS_FOR_FENCES = 3, 200
 
 
 class View(Learned):
@@ -32,7 +33,9 @@ class View(Learned):
         unscaled = cls(
             names=list(names), levels=levels, centre=np.zeros(len(names)), scale=np.ones(len(names))
         )
-        present = [it[np.isfinite(it)].astype(np.longdouble) for it in unscaled._numbers(sample)]
+        present = [
+            it[np.isfinite(it) & ~outliers(it)].astype(np.longdouble) for it in unscaled._numbers(sample)
+        ]
         centre = np.array([it.mean() if len(it) else 0 for it in present], np.float64)
         scale = np.array([(it.std() if len(it) else 0) or 1 for it in present], np.float64)
         return unscaled.model_copy(update={"centre": centre, "scale": scale})
@@ -54,6 +57,19 @@ class View(Learned):
         values -= self.centre[:, None]
         values /= self.scale[:, None]
         return values.clip(-LARGEST, LARGEST, out=values).astype(np.float32)
+
+
+def outliers(values: np.ndarray) -> np.ndarray:
+    """Stray values, far beyond the rest, which must not pass for part of a column's range."""
+    distinct, counts = np.unique(finite := values[np.isfinite(values)], return_counts=True)
+    if len(finite) < _ROWS_FOR_FENCES or len(distinct) < _ROWS_FOR_FENCES // 10:
+        return np.zeros(len(values), bool)
+    # The commonest value counts for less, or a column that is mostly zero would have no range at all.
+    counts = np.minimum(counts, (len(finite) - counts.max()) // 10 + 1)
+    low, high = distinct[counts.cumsum().searchsorted(np.array([0.02, 0.98]) * counts.sum())].astype(
+        np.float64
+    )
+    return (values < low - _FENCE * (high - low)) | (values > high + _FENCE * (high - low))
 
 
 def for_trees(scores: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import NOT_TEST, Batch
-from tallwide.data.costs import label_position
+from tallwide.data.labels import label_position
 from tallwide.data.prepare import Prepared
 from tallwide.data.sieves import HasLevel
 from tallwide.data.target import Target
@@ -26,8 +26,6 @@ class Arms:
     outcome: Target
     shares: np.ndarray
     rows: list[int]
-    inverted: bool
-    """The first class is the response."""
 
     @classmethod
     def of(cls, prepared: Prepared, settings: Uplift) -> "Arms":
@@ -62,7 +60,7 @@ class Arms:
                 f"The arm {smallest!r} has {rows.min()} rows to learn from, and each needs {_LEAST_ROWS}. "
                 "Leave it out with --filter, unless it is the control."
             )
-        return cls(assigned, target, weights / weights.sum(), rows.tolist(), _is_inverted(prepared, settings))
+        return cls(assigned, target, weights / weights.sum(), rows.tolist())
 
     @property
     def names(self) -> list[str]:
@@ -70,14 +68,10 @@ class Arms:
 
     @property
     def response(self) -> str | None:
-        return self.outcome.class_names[not self.inverted] if self.outcome.labels else None
+        return self.outcome.class_names[1] if self.outcome.labels else None
 
     def sieve(self, arm: int) -> HasLevel:
         return HasLevel(self.assigned.name, int(self.assigned.class_values[arm]))
-
-    def responses(self, values: np.ndarray) -> np.ndarray:
-        """From outcomes, or from a model's last column."""
-        return 1 - values if self.inverted else values
 
     def costs(self, settings: Uplift) -> dict[str, float] | None:
         if not isinstance(settings.cost, dict):
@@ -102,14 +96,3 @@ class Arms:
 def _tally(assigned: Target, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     arms, count = assigned.outcomes(batch.columns), len(assigned.classes)
     return np.bincount(arms, minlength=count), np.bincount(arms, assigned.weights(batch.columns), count)
-
-
-def _is_inverted(prepared: Prepared, settings: Uplift) -> bool:
-    target = prepared.target
-    if settings.response is not None:
-        if (position := label_position(str(settings.response), target.class_names)) is None:
-            raise InputError(f"uplift.response = {settings.response!r} is not a class of {target.name!r}.")
-        return position == 0
-    if target.kind != "text" or target.class_names[1].lower() in ("yes", "y", "true", "t", "1"):
-        return False
-    return prepared.class_rows[0] < prepared.class_rows[1]

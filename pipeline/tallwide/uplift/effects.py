@@ -49,8 +49,8 @@ def response_column(arm: int) -> str:
 
 def effect_scores(arms: Arms, responses: Sequence[Crossed], propensity: Propensity, batch: Batch) -> Columns:
     """Each arm's expected response, and the doubly robust score of its effect."""
-    means = np.column_stack([arms.responses(model.predict(batch)[:, -1]) for model in responses])
-    outcomes = arms.responses(arms.outcome.outcomes(batch.columns))[:, None]
+    means = np.column_stack([model.predict(batch)[:, -1] for model in responses])
+    outcomes = arms.outcome.outcomes(batch.columns)[:, None]
     assigned = arms.assigned.outcomes(batch.columns)[:, None] == np.arange(len(responses))
     robust = means + np.where(assigned, (outcomes - means) / propensity.predict(batch), 0)
     columns = {response_column(arm): it for arm, it in enumerate(means.T)}

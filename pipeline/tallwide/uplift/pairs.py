@@ -78,7 +78,7 @@ def _tally(arms: Arms, column: str, share: float, batch: Batch) -> Grouped | Non
     batch = batch.take(uniform(value_hashes(batch[column]), "pairs") < share)
     contacted, responded = (
         arms.assigned.outcomes(batch.columns),
-        arms.responses(arms.outcome.outcomes(batch.columns)),
+        arms.outcome.outcomes(batch.columns),
     )
     amounts = [1 - contacted, contacted, responded * (1 + contacted)]
     return Grouped.of(value_hashes(batch[column]), amounts) if len(batch) else None

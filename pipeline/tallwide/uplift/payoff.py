@@ -123,7 +123,7 @@ def _column_sums(arms: Arms, columns: list[str], batch: Batch) -> dict[Any, np.n
 
 
 def _by_bucket(arms: Arms, amounts: Mapping[Any, Any], batch: Batch) -> dict[Any, np.ndarray]:
-    buckets, weights = buckets_of(batch), arms.outcome.weights(batch.columns)
+    buckets, weights = buckets_of(batch, arms.outcome), arms.outcome.weights(batch.columns)
     return {
         name: np.bincount(buckets, weights * it, BUCKETS) for name, it in {"weight": 1, **amounts}.items()
     }

@@ -9,11 +9,12 @@ from tallwide.data.batch import NOT_TEST, TEST
 from tallwide.data.prepare import Prepared
 from tallwide.errors import listing
 from tallwide.journal import Journal
-from tallwide.model.jobs import evaluation
+from tallwide.model.jobs import evaluation, interval_notes
 from tallwide.model.outputs import CELLS
 from tallwide.model.scoring import evaluate_batch
 from tallwide.settings.schema import Settings
 from tallwide.training.fitting import Order
+from tallwide.training.recording import with_provenance
 from tallwide.training.train import Trained, described, with_roles
 from tallwide.training.trusting import with_trust
 from tallwide.uplift.arms import Arms
@@ -43,12 +44,12 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
     )
     effects = fit_effects(scored, whole, arms, plan.method)
 
-    uplift, sign = {}, -1.0 if arms.inverted else 1.0
+    uplift = {}
     for arm, effect in enumerate(effects, 1):
         parts[f"arm {arm}"] = effect.model or responses[arm].model
-        uplift[names[arm]] = {f"arm {arm}": 1.0} if effect.model else {f"arm {arm}": sign, "": -sign}
+        uplift[names[arm]] = {f"arm {arm}": 1.0} | ({} if effect.model else {"": -1.0})
     model, left_out = with_roles(
-        replace(responses[0].model, parts=parts, uplift=uplift, trial=trial), prepared, []
+        replace(responses[0].model, parts=parts, uplift=uplift, trial=trial), prepared, {}
     )
     controls = replace(prepared, pool=pool.where(arms.sieve(0)))
     with progress.stage("Testing"):
@@ -76,7 +77,7 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
         **worth,
         "cells": cells,
     }
-    notes = prepared.source.schema.missing_notes(prepared.roles.kinds)
+    notes = prepared.notes + interval_notes(model, tally)
     if propensity.model:
         notes.append(
             f"The arms do not look randomised: {listing(propensity.foretold_by)} foretells them. Effects are "
@@ -89,4 +90,4 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
         "uplift": entries,
         "notes": notes,
     }
-    return Trained(model, result, Journal("uplift"))
+    return Trained(with_provenance(model, prepared), result, Journal("uplift"))

@@ -8,8 +8,8 @@ import pyarrow as pa
 from pydantic import field_validator
 
 from tallwide.data.batch import Columns
+from tallwide.data.values import local_times
 from tallwide.preprocess.arrays import Array
-from tallwide.preprocess.calendar import local_times
 from tallwide.preprocess.step import Stage, Step, StepOptions
 
 _YEARS = range(1970, 2071)

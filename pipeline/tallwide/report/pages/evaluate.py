@@ -17,6 +17,32 @@ def page(result: Mapping[str, Any]) -> Page:
     )
     answer = f"On {counted(result['rows'], 'row')}, {headline(result)}.{skipped}"
     sections = [metrics_section(result), *trust_sections(result, "evaluated rows")]
+    if sides := result.get("by_origin"):
+        metric, learned, unseen = (
+            METRIC_NAMES[next(iter(result["metrics"]))],
+            sides["learned"],
+            sides["unseen"],
+        )
+        about = "about " * (sum(it["measured_on"] for it in sides.values() if it) < result["rows"])
+        answer = f"The model learned {about}{learned['rows']:,} of these {counted(result['rows'], 'row')}, "
+        answer += (
+            f"on which {metric} is {figure(learned['loss'])}. On the rest it is {figure(unseen['loss'])}, "
+            "which is what to expect of new rows. The other figures are of both together."
+            if unseen
+            else f"so its {metric} of {figure(learned['loss'])} here says little of new rows."
+        ) + skipped
+        table = [
+            {
+                "origin": name,
+                "rows": it["rows"],
+                "measured on": it["measured_on"],
+                metric: it["loss"],
+                "95% interval": span(it),
+            }
+            for name, it in sides.items()
+            if it
+        ]
+        sections.insert(0, Section("Learned and unseen rows", table=table, in_summary=True))
     return Page(f"Evaluation of {result['target']}", answer, sections, result["notes"], tidy_metrics(result))
 
 

@@ -15,7 +15,12 @@ _MOST_BARS = 30
 
 def page(result: Mapping[str, Any]) -> Page:
     rows, learner = result["rows"], result["learner"]
-    classes = f" ({len(result['classes'])} classes)" if result["classes"] else ""
+    event = "" if result.get("event") is None else f"; the event is {result['event']!r}"
+    classes = f" ({len(result['classes'])} classes{event})" if result["classes"] else ""
+    why = (
+        result.get("task_reason")
+        and f"The task is {result['task']} because {result['task_reason']}; --task overrides that."
+    )
     answer = (
         f"Trained {'an' if learner['kind'][0] in 'aes' else 'a'} {learner['kind']} model for "
         f"{result['task']} of {result['target']!r}{classes} "
@@ -37,7 +42,9 @@ def page(result: Mapping[str, Any]) -> Page:
             f"Rows: {split}. Model: {chosen}. Took {result['seconds']:.1f} s.{saved}",
             in_summary=True,
         ),
+        Section("The task", why or "", in_summary=True),
         Section("Columns left out", _left_out(result["left_out"]), in_summary=True),
+        Section("Time", _time(result.get("time_left_out", [])), in_summary=True),
         Section("Preprocessing steps", table=result["steps"]),
         Section("Features", table=result["preprocessing"]),
     ]
@@ -69,6 +76,11 @@ def _importance(result: Mapping[str, Any]) -> Section:
     ]
     text = "How much worse the model does on held-out rows when a column, or a group of columns, is shuffled."
     return Section("What the model relies on", text, table, draw)
+
+
+def _time(features: list[str]) -> str:
+    text = f"Later rows were predicted no worse without {listing(features, most=12)}, which the model leaves out."
+    return text if features else ""
 
 
 def _left_out(reasons: Mapping[str, str]) -> str:

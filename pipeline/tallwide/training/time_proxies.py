@@ -1,0 +1,60 @@
+"""With a time split, later rows decide whether time and its proxies stay among the predictors.
+
+Trees give every future row the level of the last days that they saw. That is right after a lasting change, and
+wrong after a passing one.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tallwide.data.batch import NOT_TEST
+from tallwide.data.calendar_columns import Calendar
+from tallwide.data.pool import Pool
+from tallwide.data.prepare import Prepared
+from tallwide.preprocess.learn import Feature, Predictors
+from tallwide.training.fitting import Order, all_side_by_side, fit
+from tallwide.training.pilot import pilot_order
+
+_PILOT_ROWS, _LEAST_ROWS = 20_000, 200
+_SPANS = ((0.0, 0.08), (0.08, 0.3))
+"""Of the latest rows. The short one sees a recent change that the long one cannot."""
+_WORTH_KEEPING = 0.01
+_DATING = ("day_of_year", "iso_week", "day")
+_SEASONAL = ("month", "quarter")
+
+
+def misleading_features(order: Order, prepared: Prepared, sample: Any) -> list[Feature]:
+    """The most that can go at no cost on later rows."""
+    choices = _choices(order.predictors, prepared.findings.calendar)
+    if len(choices) < 2 or prepared.splitter.validate_by_row or prepared.pool.count(NOT_TEST) < _LEAST_ROWS:
+        return []
+    pilots = [pilot_order(replace(order, predictors=order.predictors.without(it))) for it in choices]
+    jobs = [partial(_later_loss, pilot, *span) for pilot in pilots for span in _SPANS]
+    losses = np.reshape(all_side_by_side(prepared.pool.team, sample, jobs), (len(choices), -1))
+    relative = ((losses + 1e-300) / (losses.min(axis=0) + 1e-300)).mean(axis=1)
+    return choices[np.flatnonzero(relative <= (1 + _WORTH_KEEPING) * relative.min())[-1]]
+
+
+def _choices(predictors: Predictors, calendar: Calendar) -> list[list[Feature]]:
+    """Nothing; what never comes back; then what picks out a date; then the seasons."""
+    names = predictors.names
+    times = [it for it in calendar.advancing if it in calendar.times]
+    choices: list[list[Feature]] = [[], [(name, None) for name in calendar.advancing if name in names]]
+    for parts, own in ((_DATING, "day of year"), (_SEASONAL, "month")):
+        more: list[Feature] = [(name, own) for name in times if name in names]
+        more += [(name, None) for name, part in calendar.cyclic.items() if part in parts and name in names]
+        choices.append(choices[-1] + more)
+    distinct = [it for index, it in enumerate(choices) if it not in choices[:index]]
+    return [it for it in distinct if predictors.without(it).names]
+
+
+def _later_loss(pilot: Order, low: float, high: float, pool: Pool) -> float:
+    earlier, later = NOT_TEST.within(high, 1), NOT_TEST.within(low, high)
+    if not (pool.count(earlier) and pool.count(later)):
+        return 0.0
+    later = pool.sample(later, _PILOT_ROWS // 4)
+    fitted = fit(replace(pilot, rows=pool.sample(earlier, _PILOT_ROWS), validation=later), pool)
+    return fitted.score(pool, later).loss.value
