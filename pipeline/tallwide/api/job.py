@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -33,6 +33,8 @@ class Job:
     """The data, unless it is at `settings.data.path`."""
     key_kinds: Mapping[str, "Kind"] = field(default_factory=dict)
     """What an earlier model found in its columns, which settles how hive keys are read."""
+    excluded: Sequence[Mapping[str, Any]] = ()
+    """Files to pass over, each for as long as it stays unchanged."""
 
     @classmethod
     def of(cls, data: Any, config: Config, overrides: Mapping[str, Any]) -> "Job":
@@ -58,7 +60,9 @@ class Job:
         if self.frame is None:
             from tallwide.data.parquet import open_parquet
 
-            return open_parquet(str(self.settings.data.path), self.settings, expected, self.key_kinds)
+            return open_parquet(
+                str(self.settings.data.path), self.settings, expected, self.key_kinds, self.excluded
+            )
         from tallwide.data.frames import open_frame
 
         return open_frame(self.frame, self.settings, team, columns)

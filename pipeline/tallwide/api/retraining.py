@@ -2,17 +2,18 @@
 
 import json
 import os
+import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from xxhash import xxh3_128_hexdigest
 
 from tallwide.api.job import Config, Job
-from tallwide.errors import InputError, TallwideError
+from tallwide.errors import InputError, TallwideError, listing
 from tallwide.operations.notify import notify
 from tallwide.operations.store import State, Store, new_name
 from tallwide.output import MARKER, Folder
@@ -22,7 +23,8 @@ from tallwide.storage import redact
 
 if TYPE_CHECKING:
     from tallwide.data.source import Source
-    from tallwide.operations.challenge import Champion, Decision
+    from tallwide.operations.challenge import Decision
+    from tallwide.operations.champion import Champion
     from tallwide.team import Team
 
 
@@ -33,25 +35,50 @@ def retrain(config: Config = None, **settings: Any) -> Result:
 
 def models(
     store: str | os.PathLike[str],
-    action: Literal["list", "promote", "rollback"] = "list",
+    action: Literal["list", "promote", "rollback", "accept", "exclude", "include"] = "list",
     version: str | None = None,
     *,
+    files: str | os.PathLike[str] | None = None,
     storage: Mapping[str, Any] | None = None,
 ) -> Result:
-    """List a store's versions, make one current, or go back to the one that was current before."""
+    """List a store's versions, make one current, or go back to the one that was current before.
+
+    After a run found broken data, `accept` lets the next one train on it. `exclude` leaves out the files that
+    it blamed, or those at `files`, and `include` takes back every exclusion.
+    """
     opened = Store(Folder.at(store, storage or {}))
     state = opened.existing_state()
-    if action not in ("list", "promote", "rollback") or (action == "promote") != (version is not None):
-        raise InputError("Use `list`, `promote VERSION` or `rollback`.")
+    edits: dict[str, Callable[[State], State]] = {
+        "promote": lambda now: now.promoting(str(version)),
+        "rollback": State.rolled_back,
+        "accept": State.accepting,
+        "exclude": lambda now: now.excluding(_identities(files, storage or {}) if files else []),
+        "include": State.including,
+    }
+    if (
+        action not in ("list", *edits)
+        or (action == "promote") != bool(version)
+        or (files and action != "exclude")
+    ):
+        raise InputError(
+            "Use `list`, `promote VERSION`, `rollback`, `accept`, `exclude [FILES]` or `include`."
+        )
     if action != "list":
-        state = opened.change(lambda now: now.promoting(version) if version else now.rolled_back())
+        state = opened.change(edits[action])
     versions = [
         {"version": name, "current": name == state.current, **about} for name, about in state.versions.items()
     ]
+    entries = {"store": str(opened.folder), "action": action, "current": state.current, "versions": versions}
+    accepted = [{"check": check, "column": column} for check, column in state.accepted]
     return Result(
-        "models",
-        {"store": str(opened.folder), "action": action, "current": state.current, "versions": versions},
+        "models", entries | {"accepted": accepted, "excluded": [it["path"] for it in state.excluded]}
     )
+
+
+def _identities(location: str | os.PathLike[str], storage: Mapping[str, Any]) -> list[dict[str, Any]]:
+    from tallwide.data.files import list_files
+
+    return [file.identity for file in list_files(os.fspath(location), storage)[1]]
 
 
 def retrain_job(job: Job) -> Result:
@@ -68,11 +95,12 @@ def retrain_job(job: Job) -> Result:
     try:
         state, fingerprint = store.state(), _fingerprint(settings)
         if state.current and fingerprint == state.settled:
+            still = " The data still looks broken, as the run before says." * bool(state.blocked)
             return run.close(
-                "unchanged", "Neither the files nor the settings have changed since the last run."
+                "unchanged", f"Neither the files nor the settings have changed since the last run.{still}"
             )
-        decision, source = _decide(job, store, state.current)
-        return run.settle(decision, source, state.current, fingerprint)
+        decision, source = _decide(job, store, state)
+        return run.settle(decision, source, state, fingerprint)
     except BaseException as error:
         with suppress(OSError, TallwideError):
             if record := next((it for it in store.state().runs if it["run"] == run.name), None):
@@ -86,19 +114,21 @@ def retrain_job(job: Job) -> Result:
 
 
 def _fingerprint(settings: Settings) -> str:
-    from tallwide.data.files import list_files
-
-    files = [
-        (str(file), file.size, file.version)
-        for file in list_files(str(settings.data.path), settings.storage)[1]
-    ]
+    files = [list(it.values()) for it in _identities(str(settings.data.path), settings.storage)]
     # Only what was set, so that a release with a new setting does not count as a change.
     return xxh3_128_hexdigest(
         json.dumps([files, settings.public(exclude_defaults=True)], sort_keys=True).encode()
     )
 
 
-def _decide(job: Job, store: Store, current: str | None) -> tuple["Decision", "Source"]:
+def _decide(job: Job, store: Store, state: State) -> tuple["Decision", "Source"]:
+    from tallwide.operations.champion import Champion
+
+    champion = Champion.load(store.version(state.current)) if state.current else None
+    if champion and champion.model.target.name != job.settings.data.target:
+        champion = None
+    known = champion.model.provenance.stored_kinds | champion.model.stored_kinds if champion else {}
+
     def check(source: "Source") -> None:
         from tallwide.training.checks import check_job
 
@@ -107,18 +137,25 @@ def _decide(job: Job, store: Store, current: str | None) -> tuple["Decision", "S
     def work(source: "Source", team: "Team") -> tuple["Decision", "Source"]:
         from tallwide.operations.challenge import challenge
 
-        return challenge(
-            _champion(store.version(current)) if current else None, job.settings, source, team
-        ), source
+        decision = challenge(champion, state.accepted, job.settings, source, team)
+        return _explained(
+            decision, champion, store
+        ) if champion and decision.inspection.faults else decision, source
 
-    return job.run(work, check)
+    return replace(job, key_kinds=known, excluded=state.excluded).run(work, check)
 
 
-def _champion(folder: Folder) -> "Champion":
-    from tallwide.model.folder import load_model
-    from tallwide.operations.challenge import Champion
-
-    return Champion(*load_model(folder), json.loads(folder.read("result.json")))
+def _explained(decision: "Decision", champion: "Champion", store: Store) -> "Decision":
+    """With the reason, and with only those files blamed that can go without taking learned rows along."""
+    learned = {file["path"] for file in champion.files}
+    faults = [
+        (fault, paths if learned.isdisjoint(paths) else []) for fault, paths in decision.inspection.faults
+    ]
+    command = f"tallwide models {shlex.quote(str(store.folder))}"
+    reason = f"{'; '.join(fault.text for fault, _ in faults[:3])}. Mend the data, or run `{command} accept` to train on it as it is"
+    if any(paths for _, paths in faults):
+        reason += f", or `{command} exclude` to leave those files out"
+    return replace(decision, reason=f"{reason}.", inspection=replace(decision.inspection, faults=faults))
 
 
 class _Run:
@@ -127,40 +164,64 @@ class _Run:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store, self.settings, self.name, self.started = store, settings, new_name(), time.perf_counter()
 
-    def settle(
-        self, decision: "Decision", source: "Source", champion: str | None, fingerprint: str
-    ) -> Result:
+    def settle(self, decision: "Decision", source: "Source", began: State, fingerprint: str) -> Result:
+        files = {it["path"]: {name: it[name] for name in ("path", "size", "version")} for it in source.files}
+        blocked = [
+            {"check": fault.check, "column": fault.column, "files": [files[it] for it in paths]}
+            for fault, paths in decision.inspection.faults
+        ]
+        notes = decision.inspection.notes
+        if began.excluded:
+            notes.append(
+                f"Excluded, while they stay unchanged: {listing(it['path'] for it in began.excluded)}."
+            )
         entries: dict[str, Any] = {
             "comparison": decision.comparison,
             "columns": decision.inspection.columns,
-            "notes": decision.inspection.notes,
+            "faults": [asdict(fault) | {"files": paths} for fault, paths in decision.inspection.faults],
+            "notes": notes,
         }
         about = None
         if trained := decision.challenger:
             from tallwide.api.training import save_trained
+            from tallwide.operations.champion import PROFILE
 
-            folder = self.store.version(self.name)
+            assert decision.profile
+            folder, others = (
+                self.store.version(self.name),
+                {PROFILE: decision.profile.model_dump_json().encode()},
+            )
             try:
                 folder.write(MARKER, "")
-                result = save_trained(trained, source, self.settings, folder, folder, self.started)
+                result = save_trained(
+                    trained, source, self.settings, folder, folder, self.started, others=others
+                )
             except BaseException:
                 folder.discard()
                 raise
             metric = next(iter(result.metrics), None)
-            about = {"metric": metric, "loss": result.metrics.get(metric), "rows": result.rows["train"]}
+            about = {
+                "metric": metric,
+                "loss": result.metrics.get(metric),
+                "rows": result.get("rows_learned", result.rows["train"]),
+            }
             entries |= {
                 "challenger": self.name,
                 "metrics": result.metrics,
                 "rows": result.rows,
-                "notes": [*decision.inspection.notes, *result.notes],
+                "rows_learned": result.get("rows_learned"),
+                "notes": [*notes, *result.notes],
             }
 
         def decided(state: State) -> tuple[State, str, str]:
             if about:
                 state = replace(state, versions=state.versions | {self.name: about})
-            if state.current != champion:
+            if state.current != began.current:
                 return state, "kept", f"{state.current} became current while this run was working."
-            state = replace(state.promoting(self.name) if decision.promote else state, settled=fingerprint)
+            if (state.accepted, state.excluded) == (began.accepted, began.excluded):
+                state = replace(state, settled=fingerprint, blocked=blocked)
+            if decision.promote:
+                state = replace(state.promoting(self.name), accepted=[])
             return state, "promoted" if decision.promote else "kept", decision.reason
 
         return self._finish(decided, entries)
@@ -173,7 +234,13 @@ class _Run:
         record, folder = state.runs[-1], self.store.run(self.name)
         if self.name in state.versions:
             (version := self.store.version(self.name)).mark(version.files())
-        blank: dict[str, Any] = {"challenger": None, "comparison": None, "columns": [], "notes": []}
+        blank: dict[str, Any] = {
+            "challenger": None,
+            "comparison": None,
+            "columns": [],
+            "faults": [],
+            "notes": [],
+        }
         entries = (
             blank
             | record

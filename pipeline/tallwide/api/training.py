@@ -81,6 +81,7 @@ def save_trained(
     out: Folder | None,
     started: float,
     command: str = "train",
+    others: dict[str, bytes] | None = None,
 ) -> TrainResult:
     """Writes to `folder`, if there is one, which will be known as `out`."""
     from tallwide.api.model import Model
@@ -90,7 +91,7 @@ def save_trained(
     result = TrainResult(command, trained.result | about)
     result.model = Model(trained.model, settings.public(), source.files, out)
     if folder:
-        save_model(folder, trained.model, settings.public(), source.files)
+        save_model(folder, trained.model, settings.public(), source.files, others)
         result.save(folder)
     trained.journal.discard()
     return result

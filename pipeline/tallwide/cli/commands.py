@@ -47,7 +47,8 @@ def _run(arguments: Namespace, data: str | None, options: dict[str, Any], settin
     if command == "retrain":
         return tallwide.retrain(**options)
     if command == "models":
-        return tallwide.models(arguments.store, arguments.action, arguments.name, storage=settings.storage)
+        named = {"files" if arguments.action == "exclude" else "version": arguments.name}
+        return tallwide.models(arguments.store, arguments.action, **named, storage=settings.storage)
     if command == "study":
         return getattr(tallwide.study, arguments.study)(data, **options)
     return getattr(tallwide, command)(data, **options)

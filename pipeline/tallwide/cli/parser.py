@@ -61,10 +61,14 @@ def build_parser() -> argparse.ArgumentParser:
         "--install", action="store_true", help="install the entry, instead of only printing it"
     )
     either.add_argument("--remove", action="store_true", help="remove the entry")
-    models = _command(commands, "models", "list a store's versions, or change the current one", [], ())
+    models = _command(
+        commands, "models", "list a store's versions, or change the current one or the data it takes", [], ()
+    )
     models.add_argument("store", metavar="STORE", help="a folder or URL")
-    models.add_argument("action", choices=["list", "promote", "rollback"])
-    models.add_argument("name", nargs="?", metavar="VERSION", help="the version to promote")
+    models.add_argument("action", choices=["list", "promote", "rollback", "accept", "exclude", "include"])
+    models.add_argument(
+        "name", nargs="?", metavar="NAME", help="the version to promote, or the files to exclude"
+    )
     return parser
 
 

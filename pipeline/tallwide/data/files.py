@@ -35,6 +35,10 @@ class File:
     def __str__(self) -> str:
         return storage.display(self.filesystem, self.path)
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"path": str(self), "size": self.size, "version": self.version}
+
     @contextmanager
     def parquet(self) -> Iterator[pq.ParquetFile]:
         """The open file. Whatever goes wrong with it in the block is reported under its name."""

@@ -73,11 +73,14 @@ def open_parquet(
     settings: Settings,
     expected: Mapping[str, Kind] | None = None,
     key_kinds: Mapping[str, Kind] | None = None,
+    excluded: Sequence[Mapping[str, Any]] = (),
 ) -> Source:
     """`expected` holds the kinds of the columns that scoring needs. With `key_kinds`, it types hive keys."""
     expected = expected or {}
     conditions = settings.data.filter
     root, files = list_files(location, settings.storage)
+    if not (files := [file for file in files if file.identity not in excluded]):
+        raise InputError(f"Every file of {storage.redact(location)} is excluded from this store.")
     # Pointing at one partition's folder must not hide that partition's key from a model that needs it.
     outer = {name: value for name, value in hive.written_keys(root).items() if name in expected}
     written = [outer | hive.written_keys(posixpath.dirname(file.path)[len(root) :]) for file in files]
@@ -104,12 +107,7 @@ def open_parquet(
         if rows and all(each.may_match(footer.bounds[group].get(each.column)) for each in filters)
     ]
     seen = [
-        {
-            "path": str(each.file),
-            "size": each.file.size,
-            "version": each.file.version,
-            "rows": sum(it.group_rows),
-        }
+        each.file.identity | {"rows": sum(it.group_rows)}
         for each, it in zip(containers, footers, strict=True)
     ]
     return Source(storage.redact(location), schema, spans, filters, seen)

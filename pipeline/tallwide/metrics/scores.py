@@ -85,6 +85,10 @@ class Scores:
         return len(self.sums) == _OFFSET + 1
 
     @property
+    def buckets(self) -> int:
+        return int(np.count_nonzero(self.sums[_WEIGHT]))
+
+    @property
     def plain(self) -> "Scores":
         """Judged by RMSE or log loss."""
         return replace(self, own={})

@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
@@ -26,8 +27,13 @@ _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 
 
 def save_model(
-    folder: Folder, model: Ensemble, settings: dict[str, Any], files: list[dict[str, Any]]
+    folder: Folder,
+    model: Ensemble,
+    settings: dict[str, Any],
+    files: list[dict[str, Any]],
+    others: Mapping[str, bytes] | None = None,
 ) -> None:
+    """`others` are more files to write and checksum."""
     checksums = {}
 
     def write(name: str, content: bytes) -> str:
@@ -47,6 +53,8 @@ def save_model(
             members.append(files | {"odds": member.odds, "weight": member.weight})
         return {"target": part.target.model_dump(), "members": members}
 
+    for name, content in (others or {}).items():
+        write(name, content)
     manifest = {
         "format": FORMAT,
         **describe(model),
@@ -84,10 +92,7 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
 
     def read(part: str) -> bytes:
         nonlocal name
-        name, content = part, folder.read(part)
-        if xxh3_64_hexdigest(content) != manifest["checksums"][part]:
-            raise ValueError("its checksum differs")
-        return content
+        return read_checked(folder, manifest, name := part)
 
     def member(saved: dict[str, Any]) -> Member:
         recipe = Recipe.model_validate_json(read(saved["recipe"]))
@@ -132,6 +137,12 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"The model at {folder} is damaged: {name} cannot be read ({error}).") from None
+
+
+def read_checked(folder: Folder, manifest: dict[str, Any], name: str) -> bytes:
+    if xxh3_64_hexdigest(content := folder.read(name)) != manifest["checksums"][name]:
+        raise ValueError("its checksum differs")
+    return content
 
 
 def _provenance_from_settings(split: dict[str, Any]) -> Provenance:

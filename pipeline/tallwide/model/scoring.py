@@ -118,7 +118,7 @@ def predict_partition(
         # These names sort in the rows' order, as text or by number.
         name = f"{stem}_{number:05}.parquet" if number else f"{stem}.parquet"
         if out:
-            out.write(name, sink.getvalue())
+            out.write(name, sink.getvalue().to_pybytes())
         else:
             waiting[name] = np.frombuffer(sink.getvalue(), np.uint8)
         if table is None:

@@ -1,218 +1,220 @@
-"""Checking the files that arrived since the champion was trained, against those it was trained on."""
+"""Checking the rows that arrived since the current model was trained, against what it remembers of its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tallwide.data.batch import NOT_TEST, Batch, concatenate
-from tallwide.data.pool import LocalPool
-from tallwide.data.schema import KIND_NAMES
+from tallwide.data.batch import Batch, concatenate
+from tallwide.data.schema import KIND_NAMES, Schema
 from tallwide.data.source import Partition, Source, Span
-from tallwide.data.values import is_null
-from tallwide.metrics.scores import row_losses
+from tallwide.errors import InputError
 from tallwide.model.ensemble import Ensemble
-from tallwide.model.scoring import expected_kinds, labelled_batches
-from tallwide.preprocess.learn import Predictors
+from tallwide.model.labelled import LabelledReader
+from tallwide.model.scoring import ROW_KEY, check_zone, expected_kinds
+from tallwide.operations.distributions import distributions
+from tallwide.operations.faults import LEAST_ROWS, Fault, Lot
+from tallwide.operations.profile import Night, Profile
+from tallwide.operations.volume import thin_rows
+from tallwide.settings.schema import Split
 from tallwide.sizes import gathered_rows
+from tallwide.summaries import merge_all
 from tallwide.team import Team
-from tallwide.training.fitting import Order, fit
-from tallwide.training.pilot import pilot_order
 
-_SAMPLE_ROWS = 20_000
-_OLD_ROW_GROUPS = 32
+_SAMPLE_ROWS = 12_000
 _MOST_LOTS = 24
-_LEAST_ROWS = 30
-_SURE = 3.0
-"""Standard errors."""
-_LOOSE_BELOW = 0.5
-_NULL_JUMP = 0.3
-_IMPORTANT = 0.02
-"""Of the loss that the model explains."""
+_LEAST_REVISED = 0.03
+"""Of a rewritten file's rows. Fewer are corrections, which are no fair sample of anything."""
+_MOST_REPEATS = 0.2
 _DRIFTED = 0.25
 
 
 @dataclass(frozen=True)
 class Inspection:
-    faults: list[str] = field(default_factory=list)
+    faults: list[tuple[Fault, list[str]]] = field(default_factory=list)
+    """Each with the paths of the files that it is in."""
     columns: list[dict[str, Any]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    night: Night | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        drifted = [it for it in self.columns if it["drift"] > _DRIFTED][:5]
+        return [
+            f"{it['column']!r} has drifted in the new rows (stability index {it['drift']:.2f})."
+            for it in drifted
+        ]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Of about this many rows."""
+
+    rows: float
+    batch: Batch
+    size: int
+
+    @classmethod
+    def of(cls, rows: float, batch: Batch, size: int) -> "_Sample":
+        return cls(rows, batch.take(np.argsort(batch.keys)[:size]), size)
+
+    def merged(self, other: "_Sample") -> "_Sample":
+        return _Sample.of(self.rows + other.rows, concatenate([self.batch, other.batch]), self.size)
+
+
+def schema_faults(model: Ensemble, schema: Schema) -> Iterator[Fault]:
+    for name, kind in expected_kinds(model, with_target=True).items():
+        if name not in schema.types or schema.kind(name) != kind:
+            yield Fault(
+                "type", name, f"{name!r}, which held {KIND_NAMES[kind]}, is gone or holds something else"
+            )
+        elif name in model.zones:
+            try:
+                check_zone(name, model.zones[name], getattr(schema.types[name], "tz", None))
+            except InputError as error:
+                yield Fault("type", name, str(error).partition(". ")[0].removeprefix("Column "))
 
 
 def inspect_arrivals(
-    champion: Ensemble, source: Source, old: list[Span], new: list[Span], team: Team
+    model: Ensemble,
+    profile: Profile,
+    source: Source,
+    new: list[Span],
+    rewritten: bool,
+    rows_before: int,
+    team: Team,
 ) -> Inspection:
-    for name, kind in expected_kinds(champion, with_target=True).items():
-        if name not in source.schema.types or source.schema.kind(name) != kind:
-            return Inspection(
-                [f"column {name!r}, which held {KIND_NAMES[kind]}, is gone or holds something else"]
-            )
+    """`new` holds the files that the model has not seen. If others have gone, these may hold their rows."""
     if not new:
         return Inspection()
-    columns = list(expected_kinds(champion, with_target=True))
-    size = min(_SAMPLE_ROWS, gathered_rows(len(columns)) // 4)
-    shared = team.share(champion)
-
-    def sample(spans: Sequence[Span]) -> Any:
-        part = replace(source, spans=list(spans))
-        share = size / part.rows
-        pieces = [
-            team.submit(partial(_sample, it, index, share), shared)
-            for index, it in enumerate(part.partitions(columns))
-        ]
-        return team.submit(_joined, *pieces)
-
-    # Each lot is judged alone, so that good nights cannot hide a bad one.
-    lots = _lots(new)
-    samples = [sample(spans) for spans in lots.values()]
-    reference = (
-        sample(old[:: math.ceil(len(old) / _OLD_ROW_GROUPS)]) if old else team.submit(_joined, *samples)
+    reader = LabelledReader.of(model, source.schema, Split(group=False))
+    shared, size = (
+        team.share((model, profile)),
+        min(_SAMPLE_ROWS, gathered_rows(len(reader.columns(model))) // 4),
     )
+    size, runs, samples, number = min(size, model.batch_rows), _runs(new), {}, 0
+    for label, spans in runs.items():
+        pieces = []
+        for partition in replace(source, spans=spans).partitions(
+            reader.columns(model), 1 if runs.keys() - {label} else team.threads
+        ):
+            pieces.append(
+                team.submit(
+                    partial(_sample, reader, partition, number := number + 1, rewritten, size), shared
+                )
+            )
+        samples[label] = team.merging(pieces)[0]
+    pooled = team.merging(list(samples.values()))[0]
+    # Each run of files is judged alone too, so that good nights cannot hide a bad one.
+    lots = samples | ({"the new files": pooled} if len(runs) > 1 else {})
     judged = [
-        team.submit(partial(_faults, label), shared, reference, it)
-        for label, it in zip(lots, samples, strict=True)
+        team.submit(partial(_faults, label, rows_before), shared, it, pooled) for label, it in lots.items()
     ]
-    *faults, compared = team.results(
-        [*judged, team.submit(_compare_columns, reference, team.submit(_joined, *samples))]
+    *found, (columns, night) = team.results(
+        [*judged, team.submit(partial(_describe, rewritten), shared, pooled)]
     )
-    drifted = [
-        f"{it['column']!r} has drifted in the new rows (stability index {it['drift']:.2f})."
-        for it in compared
-        if it["drift"] > _DRIFTED
-    ]
-    return Inspection([fault for found in faults for fault in found], compared, drifted[:5])
+    faults: list[tuple[Fault, list[str]]] = []
+    for label, each in zip(lots, found, strict=True):
+        paths = list(dict.fromkeys(str(span.container) for span in runs.get(label, new)))
+        faults += [(fault, paths) for fault in each if label in runs or not any(found[:-1])]
+    return Inspection(faults, columns, night)
 
 
-def _lots(spans: list[Span]) -> dict[str, list[Span]]:
+def _runs(spans: list[Span]) -> dict[str, list[Span]]:
     by_file: dict[str, list[Span]] = {}
     for span in spans:
         by_file.setdefault(str(span.container), []).append(span)
     names = list(by_file)
     step = math.ceil(len(names) / _MOST_LOTS)
     runs = [names[start : start + step] for start in range(0, len(names), step)]
-    lots = {
+    return {
         run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}": [it for name in run for it in by_file[name]]
         for run in runs
     }
-    return lots if len(lots) == 1 else lots | {"the new files": spans}
 
 
-def _sample(partition: Partition, number: int, share: float, model: Ensemble) -> Batch | None:
-    return _joined(
-        *(
-            batch.take(batch.places < share)
-            for batch, _ in labelled_batches(model, partition, number, False, None)
-        )
-    )
+def _sample(
+    reader: LabelledReader,
+    partition: Partition,
+    number: int,
+    rewritten: bool,
+    size: int,
+    shared: tuple[Ensemble, Profile],
+) -> dict[str, _Sample]:
+    """Of `all` the rows; and of a rewritten file's `later` rows, and those of its others that have `changed`."""
+    model, profile = shared
+
+    def parts(batch: Batch) -> dict[str, _Sample]:
+        chosen = {"all": (np.ones(len(batch), bool), 1.0)}
+        if rewritten and ROW_KEY in batch.columns and model.provenance.repeats < _MOST_REPEATS:
+            later = np.zeros(len(batch), bool)
+            if profile.clock in batch.columns:
+                later = batch[str(profile.clock)] > profile.learned_until
+            unseen = profile.seen.covers(batch[ROW_KEY]) & ~profile.seen.holds(batch[ROW_KEY])
+            chosen |= {"later": (later, 1.0), "changed": (unseen & ~later, profile.seen.share)}
+        return {
+            name: _Sample.of(rows.sum() / share, batch.take(rows), size)
+            for name, (rows, share) in chosen.items()
+        }
+
+    return merge_all(parts(batch) for batch, _ in reader.batches(model, partition, number, None)) or {}
 
 
-def _joined(*batches: Batch | None) -> Batch | None:
-    present = [batch for batch in batches if batch is not None and len(batch)]
-    if not present:
-        return None
-    joined = concatenate(present)
-    # Fresh keys and places, since the pieces were numbered apart and chosen by their places.
-    return Batch.numbered(joined.columns, len(joined)).in_key_order().take(slice(2 * _SAMPLE_ROWS))
+def _new_parts(samples: dict[str, _Sample]) -> dict[str, _Sample]:
+    if "later" in samples:
+        revised = samples["changed"].rows > _LEAST_REVISED * samples["all"].rows
+        samples = {name: samples[name] for name in ["later", *["changed"] * bool(revised)]}
+    return {name: it for name, it in samples.items() if len(it.batch)}
 
 
-def _faults(label: str, model: Ensemble, old: Batch | None, new: Batch | None) -> list[str]:
-    if old is None or new is None or min(len(old), len(new)) < _LEAST_ROWS:
-        return []
-    old_losses = _losses(model, old)
-    constant = np.broadcast_to(model.constant, (len(old), len(model.constant)))
-    explained = (row_losses(constant, model.target.outcomes(old.columns)) - old_losses).mean()
-    faults = []
-    for name in model.predictors:
-        before, after = (float(is_null(batch[name]).mean()) for batch in (old, new))
-        if after - before > _NULL_JUMP:
-            blank = np.full_like(old[name], 0 if model.kinds[name] == "text" else np.nan)
-            if (
-                _losses(model, old.with_columns({name: blank})).mean() - old_losses.mean()
-                > _IMPORTANT * explained
-            ):
-                faults.append(
-                    f"the important column {name!r} is null in {after:.0%} of the rows of {label}, "
-                    f"up from {before:.0%}"
-                )
-    if faults or not _has_come_loose(model, old, new, old_losses):
-        return faults
-    return [
-        f"the target {model.target.name!r} has come loose from the predictors in {label}, as after a bad join"
-    ]
+def _faults(
+    label: str,
+    rows_before: int,
+    shared: tuple[Ensemble, Profile],
+    own: dict[str, _Sample],
+    pooled: dict[str, _Sample],
+) -> list[Fault]:
+    (model, profile), faults = shared, []
+    for part, sample in _new_parts(own).items():
+        if len(sample.batch) >= LEAST_ROWS:
+            where = (
+                label
+                if part == "all" or sample.rows > 0.9 * own["all"].rows
+                else f"the {part} rows of {label}"
+            )
+            # Fresh keys and places, for the fit that a check may need.
+            lot = Lot(
+                model, profile, Batch.numbered(sample.batch.columns, len(sample.batch)).in_key_order(), where
+            )
+            together = distributions(pooled[part].batch.columns, list(profile.whole))
+            faults += lot.faults(together, weight := sample.rows / pooled[part].rows)
+            # Files may share a span of time between them, so only all of them show how full it is.
+            faults += thin_rows(lot, sample.rows, rows_before) if weight == 1 else []
+    return faults
 
 
-def _has_come_loose(model: Ensemble, old: Batch, new: Batch, old_losses: np.ndarray) -> bool:
-    """The champion does worse, no longer tracks the target, and a fresh model cannot track it either."""
-    new_losses = _losses(model, new)
-    error = math.sqrt(old_losses.var() / len(old) + new_losses.var() / len(new))
-    if new_losses.mean() - old_losses.mean() < _SURE * error:
-        return False
-    if _tracking(model, new) + _SURE / math.sqrt(len(new)) > math.sqrt(_LOOSE_BELOW) * _tracking(model, old):
-        return False
-    # Fresh models on equally many rows, so that a small night is not held to the champion's standard.
-    rows = slice(min(len(old), len(new)))
-    (fresh_old, _), (fresh_new, judged) = (_fresh_tracking(model, batch.take(rows)) for batch in (old, new))
-    return fresh_new < max(math.sqrt(_LOOSE_BELOW) * fresh_old, _SURE / math.sqrt(judged))
-
-
-def _losses(model: Ensemble, batch: Batch) -> np.ndarray:
-    return row_losses(model.predict(batch.columns, len(batch)), model.target.outcomes(batch.columns))
-
-
-def _tracking(model: Ensemble, batch: Batch) -> float:
-    """The size of the correlation between predictions and outcomes. A shift or a reversal leaves it whole."""
-    predictions, outcomes = (
-        model.predict(batch.columns, len(batch)),
-        model.target.outcomes(batch.columns)[:, None],
-    )
-    actual = outcomes if predictions.shape[1] == 1 else outcomes == np.arange(predictions.shape[1])
-    first, second = predictions - predictions.mean(axis=0), actual - actual.mean(axis=0)
-    return float(abs((first * second).sum()) / (np.sqrt((first**2).sum() * (second**2).sum()) or 1))
-
-
-def _fresh_tracking(champion: Ensemble, batch: Batch) -> tuple[float, int]:
-    if champion.target.task == "classification":
-        batch = batch.take(champion.target.outcomes(batch.columns) >= 0)
-    predictors = Predictors(
-        {name: champion.kinds[name] for name in champion.predictors}, champion.members[0].recipe.zones
-    )
-    order = pilot_order(Order(champion.target, predictors, NOT_TEST))
-    assert order.validation
-    held_out = batch.take(order.validation.positions(batch.keys, batch.places))
-    if not 0 < len(held_out) < len(batch):
-        return 0.0, 1
-    return _tracking(fit(order, LocalPool(batch)).model, held_out), len(held_out)
-
-
-def _compare_columns(old: Batch | None, new: Batch | None) -> list[dict[str, Any]]:
-    if old is None or new is None:
-        return []
+def _describe(
+    rewritten: bool, shared: tuple[Ensemble, Profile], pooled: dict[str, _Sample]
+) -> tuple[list[dict[str, Any]], Night | None]:
+    _, profile = shared
+    if not (parts := _new_parts(pooled)):
+        return [], None
+    part, sample = next(iter(parts.items()))
+    now = distributions(sample.batch.columns, list(profile.whole))
     entries = [
         {
             "column": name,
-            "nulls_before": is_null(old[name]).mean(),
-            "nulls_now": is_null(new[name]).mean(),
-            "drift": _stability_index(old[name], new[name]),
+            "nulls_before": before.nulls,
+            "nulls_now": now[name].nulls,
+            "median_before": before.median if len(before.quantiles) else None,
+            "median_now": now[name].median if len(now[name].quantiles) else None,
+            "drift": before.stability_index(sample.batch[name]),
         }
-        for name in old.columns
+        for name, before in profile.whole.items()
+        if name in now and len(sample.batch) >= LEAST_ROWS
     ]
-    return sorted(entries, key=lambda entry: -entry["drift"])
-
-
-def _stability_index(old: np.ndarray, new: np.ndarray) -> float:
-    """The population stability index, over the old rows' deciles or ten commonest levels."""
-    both = np.concatenate([old, new])
-    if both.dtype == np.uint64:
-        levels, counts = np.unique(old, return_counts=True)
-        bins = np.where(np.isin(both, levels[np.argsort(-counts)[:10]]), both, 1)
-    else:
-        edges = np.sort(old)[len(old) // 10 :: max(len(old) // 10, 1)]
-        bins = np.where(np.isnan(both), -1, edges.searchsorted(both))
-    distinct, codes = np.unique(bins, return_inverse=True)
-    before, after = (
-        (np.bincount(part, minlength=len(distinct)) + 0.5) / len(part) for part in np.split(codes, [len(old)])
-    )
-    return float(((after - before) * np.log(after / before)).sum())
+    rows = round(sample.rows) if part == "later" or not rewritten else None
+    night = Night(rows=rows, columns=now if len(sample.batch) >= 10 * LEAST_ROWS else {})
+    return sorted(entries, key=lambda entry: -entry["drift"]), night

@@ -1,164 +1,167 @@
-"""One night's work: check the new files, train a challenger, and compare it with the champion."""
+"""One night's work: check the new rows, train a challenger, and compare it with the champion."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from tallwide import progress
-from tallwide.data.batch import TEST
+from tallwide.data.batch import LABELLED, NOT_TEST
 from tallwide.data.prepare import Prepared, prepare
 from tallwide.data.source import Source, Span
-from tallwide.metrics.scores import Scores
-from tallwide.model.ensemble import Ensemble
-from tallwide.operations.arrivals import Inspection, inspect_arrivals
+from tallwide.data.split import TimeCut
+from tallwide.errors import InputError
+from tallwide.operations.arrivals import Inspection, inspect_arrivals, schema_faults
+from tallwide.operations.champion import Champion
+from tallwide.operations.comparison import compare_models, verdict
+from tallwide.operations.faults import Fault
+from tallwide.operations.profile import Night, Profile, profile_of
+from tallwide.operations.volume import few_rows, shrinkage
 from tallwide.operations.window import latest_rows
 from tallwide.settings.schema import Settings
 from tallwide.team import Team
 from tallwide.training.checks import check_cluster
-from tallwide.training.fitting import score
+from tallwide.training.recording import with_provenance
 from tallwide.training.train import Trained, train
 
-
-@dataclass(frozen=True)
-class Champion:
-    model: Ensemble
-    manifest: dict[str, Any]
-    result: dict[str, Any]
+_COLLAPSED_BELOW = 0.5
 
 
 @dataclass(frozen=True)
 class Decision:
     promote: bool
-    reason: str
+    reason: str = ""
     challenger: Trained | None = None
+    profile: Profile | None = None
     comparison: dict[str, Any] | None = None
     inspection: Inspection = field(default_factory=Inspection)
+    """Its faults are those that no operator has accepted."""
 
 
-def challenge(champion: Champion | None, settings: Settings, source: Source, team: Team) -> Decision:
+def challenge(
+    champion: Champion | None, accepted: list[list[str]], settings: Settings, source: Source, team: Team
+) -> Decision:
+    """`accepted` holds the check and the column of each fault that may pass."""
     source = latest_rows(source, settings, team)
     check_cluster(source, settings, team)
-    if champion is None or champion.model.target.name != settings.data.target:
-        why = "There was no current model." if champion is None else "The target has changed."
-        return Decision(True, why, train(prepare(source, settings, team), settings))
-
-    known = {(file["path"], file["size"], file["version"]) for file in champion.manifest["files"]}
-    old_paths = {
-        file["path"] for file in source.files if (file["path"], file["size"], file["version"]) in known
-    }
-    old, new = (
-        [span for span in source.spans if (str(span.container) in old_paths) == side]
-        for side in (True, False)
-    )
-    inspection = Inspection()
-    if settings.retrain.checks:
-        with progress.stage("Checking the new files"):
-            inspection = inspect_arrivals(champion.model, source, old, new, team)
-    if inspection.faults:
-        reason = (
-            f"The new data looks broken: {'; '.join(inspection.faults[:3])}. Mend it, "
-            "or set retrain.checks = false to train on it."
+    if champion is None:
+        prepared = prepare(source, settings, team)
+        return _finished(
+            Decision(True, "There was no current model of this target.", train(prepared, settings)),
+            prepared,
+            settings,
+            [],
         )
-        return Decision(False, reason, inspection=inspection)
 
-    prepared = prepare(source, settings, team)
+    job, settings = settings, champion.pinned(settings)
+    unchanged = {file["path"] for file in source.files if file in champion.files}
+    old, new = (
+        [it for it in source.spans if (str(it.container) in unchanged) == side] for side in (True, False)
+    )
+    rewritten = len(unchanged) < len(champion.files)
+    profile, inspection = champion.profile and Profile.model_validate_json(champion.profile), Inspection()
+    if faults := list(schema_faults(champion.model, source.schema)) if settings.retrain.checks else []:
+        inspection = Inspection([(it, _paths(new)) for it in faults])
+    elif settings.retrain.checks:
+        with progress.stage("Checking the new rows"):
+            if not profile and old and new:
+                champion, profile = _profiled(champion, replace(source, spans=old), settings, team)
+            inspection = _inspect(champion, profile or None, job, source, new, rewritten, team)
+    inspection = replace(
+        inspection, faults=[it for it in inspection.faults if [it[0].check, it[0].column] not in accepted]
+    )
+    if inspection.faults:
+        return Decision(False, inspection=inspection)
+
+    cut = None
+    if profile and profile.clock == settings.split.time:
+        cut = TimeCut(profile.learned_until, profile.tested_from)
+    prepared = prepare(source, settings, team, cut)
     challenger = train(prepared, settings)
+    nights = [*(profile.nights if profile else []), *filter(None, [inspection.night])]
     if challenger.model.target.task != champion.model.target.task:
-        return Decision(True, "The task has changed.", challenger, inspection=inspection)
+        return _finished(
+            Decision(True, "The job has changed the task.", challenger, inspection=inspection),
+            prepared,
+            settings,
+            nights,
+        )
+    if settings.retrain.checks and not profile and (fault := _collapse(champion.result, challenger.result)):
+        if [fault.check, fault.column] not in accepted:
+            return Decision(False, inspection=Inspection([(fault, _paths(new))]))
     with progress.stage("Comparing with the current model"):
-        rewritten = len(old_paths) < len(known)
-        unseen = _unseen_by_both(champion, prepared, settings, new, rewritten)
-        paired = _paired(champion.model, challenger.model, unseen) if unseen else None
-    comparison = paired or _unpaired(champion.result, challenger.result)
-    return Decision(*_verdict(comparison, settings.retrain.tolerance), challenger, comparison, inspection)
+        comparison = compare_models(champion, profile or None, challenger, prepared, settings, new, rewritten)
+    promote, reason = verdict(comparison, settings.retrain.tolerance)
+    return _finished(
+        Decision(promote, reason, challenger, None, comparison, inspection), prepared, settings, nights
+    )
 
 
-def _unseen_by_both(
-    champion: Champion, prepared: Prepared, settings: Settings, new: list[Span], rewritten: bool
-) -> Prepared | None:
-    """Rows whose test side neither model was trained on."""
+def _inspect(
+    champion: Champion,
+    profile: Profile | None,
+    job: Settings,
+    source: Source,
+    new: list[Span],
+    rewritten: bool,
+    team: Team,
+) -> Inspection:
+    before, inspection = champion.manifest["settings"], Inspection()
+    if profile:
+        rows = champion.result.get("rows_learned") or sum(
+            champion.result["rows"][it] for it in ("train", "validation", "test")
+        )
+        inspection = inspect_arrivals(champion.model, profile, source, new, rewritten, rows, team)
+    # A job that now asks for other rows gets another number of them.
+    if before["data"]["filter"] != job.public()["data"]["filter"]:
+        return replace(inspection, faults=[it for it in inspection.faults if it[0].check != "rows"])
+    counts = list(shrinkage(champion.files, source.files))
+    if profile and inspection.night and inspection.night.rows and not job.data.filter:
+        counts += few_rows(profile, champion.files, source.name, inspection.night.rows)
+    if any(fault.check == "rows" for fault, _ in inspection.faults):
+        return inspection
+    return replace(inspection, faults=[*inspection.faults, *((it, _paths(new)) for it in counts[:1])])
+
+
+def _profiled(
+    champion: Champion, old: Source, settings: Settings, team: Team
+) -> tuple[Champion, Profile | None]:
+    """For a version of store format 1, from those of its files that are still there."""
+    try:
+        prepared = prepare(old, settings, team)
+    except InputError:
+        return champion, None
     if any(
         prepared.roles.kinds.get(name) != champion.model.kinds[name] for name in champion.model.predictors
     ):
+        return champion, None
+    model = with_provenance(champion.model, prepared)
+    return replace(champion, model=model), profile_of(model, prepared, settings, NOT_TEST)
+
+
+def _collapse(old: dict[str, Any], new: dict[str, Any]) -> Fault | None:
+    """With nothing to check the rows against, what can still be learned from them must show a fault."""
+    metric = "rmse" if old["task"] == "regression" else "log_loss"
+    if not all(it["metrics"].get(metric) and it["baseline"][metric] for it in (old, new)):
         return None
-    if champion.model.target.weight not in (None, *prepared.roles.kinds):
+    before, now = (1 - it["metrics"][metric] / it["baseline"][metric] for it in (old, new))
+    best = 1 - (new["intervals"][metric]["low"] or new["metrics"][metric]) / new["baseline"][metric]
+    if before < 0.01 or best > _COLLAPSED_BELOW * before:
         return None
-    before, now = champion.manifest["settings"], settings.public()
-    same_rule = (before["seed"], before["split"]) == (now["seed"], now["split"])
-    # A row's side follows its content, which is the same unless other columns are read, or old files gained
-    # some.
-    columns_before, columns_now = set(champion.result["columns_read"]), set(prepared.roles.kinds)
-    same_choice = all(
-        before["data"][name] == now["data"][name] for name in ("drop", "columns", "categorical", "weight")
-    )
-    same_content = same_choice and (columns_before == columns_now or not rewritten)
-    if settings.split.column:
-        same_rule = before["split"]["column"] == settings.split.column
-    if same_rule and (
-        same_content or any((settings.split.column, settings.split.group, settings.split.time))
-    ):
-        return prepared
-    if not new or rewritten or settings.split.time:
-        return None
-    return prepare(
-        replace(prepared.source, spans=new),
-        settings.model_copy(update={"data": settings.data.model_copy(update={"task": prepared.target.task})}),
-        prepared.pool.team,
-    )
+    text = f"{new['target']!r} has come loose from the predictors: a model removes {max(now, 0):.0%} of a constant's loss"
+    return Fault("target", new["target"], f"{text}, down from {before:.0%}")
 
 
-def _paired(champion: Ensemble, challenger: Ensemble, rows: Prepared) -> dict[str, Any] | None:
-    # Both are judged as the job now asks, unless a matrix of costs cannot fit both sets of classes.
-    if champion.target.labels == challenger.target.labels:
-        champion = replace(champion, target=challenger.target)
-    else:
-        champion = replace(
-            champion, target=champion.target.plain.model_copy(update={"weight": challenger.target.weight})
-        )
-        challenger = replace(challenger, target=challenger.target.plain)
-    old, new = map(partial(_test_scores, rows), (champion, challenger))
-    if old is None or new is None or old.rows < 2:
-        return None
-    difference = new.loss_less(old)
-    losses = {"champion": old.loss.value, "challenger": new.loss.value}
-    return {
-        "metric": new.loss_name,
-        "paired": True,
-        "rows": new.rows,
-        **losses,
-        "low": difference.low,
-        "high": difference.high,
-    }
+def _finished(decision: Decision, prepared: Prepared, settings: Settings, nights: list[Night]) -> Decision:
+    """A model that will be served learns the latest rows too, which a time split kept for its test."""
+    trained, learned = decision.challenger, NOT_TEST
+    assert trained and trained.on_every_row
+    tested = trained.model
+    if decision.promote and settings.split.time:
+        learned, result = LABELLED, trained.result | {"rows_learned": prepared.intake.rows}
+        trained = replace(trained, model=trained.on_every_row(), result=result)
+    with progress.stage("Summarising the rows"):
+        profile = profile_of(tested, prepared, settings, learned, nights)
+    return replace(decision, challenger=trained, profile=profile)
 
 
-def _test_scores(rows: Prepared, model: Ensemble) -> Scores | None:
-    return score(model, rows.pool, TEST, ranked=False)
-
-
-def _unpaired(champion: dict[str, Any], challenger: dict[str, Any]) -> dict[str, Any] | None:
-    """When the split has changed and no row is surely new to both, each model's own test rows have to do."""
-    metric = next(iter(challenger["metrics"]), None)
-    if metric not in champion["metrics"]:
-        return None
-    old, new = (result["metrics"][metric] for result in (champion, challenger))
-    widths = (
-        (it["high"] or 0) - (it["low"] or 0)
-        for it in (champion["intervals"][metric], challenger["intervals"][metric])
-    )
-    margin = sum(width**2 for width in widths) ** 0.5 / 2
-    losses = {"champion": old, "challenger": new, "low": new - old - margin, "high": new - old + margin}
-    return {"metric": metric, "paired": False, "rows": challenger["rows"]["test"], **losses}
-
-
-def _verdict(comparison: dict[str, Any] | None, tolerance: float) -> tuple[bool, str]:
-    if comparison is None:
-        return False, "There are no test rows to compare the two models on."
-    old, new = comparison["champion"], comparison["challenger"]
-    worse = comparison["low"] > 0 and new > (1 + tolerance) * old
-    standing = "worse" if worse else "better" if comparison["high"] < 0 else "no worse"
-    where = (
-        f"on {comparison['rows']:,} rows that neither was trained on"
-        if comparison["paired"]
-        else "each on its own test rows, as the split has changed"
-    )
-    return not worse, f"The new model is {standing}: its loss is {new:.4g} against {old:.4g}, {where}."
+def _paths(spans: list[Span]) -> list[str]:
+    return list(dict.fromkeys(str(span.container) for span in spans))

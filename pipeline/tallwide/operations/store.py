@@ -20,7 +20,7 @@ from pydantic import TypeAdapter
 from tallwide.errors import InputError, TallwideError, listing, suggestion
 from tallwide.output import MARKER, Folder
 
-FORMAT = 1
+FORMAT = 2
 _RUNS_REMEMBERED = 60
 _ATTEMPTS = 50
 _ABANDONED_AFTER = timedelta(days=7)
@@ -38,6 +38,11 @@ class State:
     runs: list[dict[str, Any]] = field(default_factory=list)
     settled: str | None = None
     """The fingerprint of the files and settings of the last run that reached a decision."""
+    blocked: list[dict[str, Any]] = field(default_factory=list)
+    """The faults that stopped that run: each one's `check`, `column`, and the `files` that can be excluded."""
+    accepted: list[list[str]] = field(default_factory=list)
+    """The check and column of faults that may pass until the next promotion."""
+    excluded: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def current(self) -> str | None:
@@ -52,6 +57,22 @@ class State:
         if len(self.served) < 2:
             raise InputError("No earlier version was current, so there is nothing to roll back to.")
         return replace(self, served=self.served[:-1])
+
+    def accepting(self) -> "State":
+        if not self.blocked:
+            raise InputError("The last run found no fault in the data, so there is nothing to accept.")
+        accepted = [*self.accepted, *([it["check"], it["column"]] for it in self.blocked)]
+        return replace(self, accepted=accepted, blocked=[], settled=None)
+
+    def excluding(self, files: list[dict[str, Any]]) -> "State":
+        """With none given, those that the last run blamed."""
+        if not (files := files or [file for fault in self.blocked for file in fault["files"]]):
+            raise InputError("The last run blamed no file that can be left out. Name one to exclude it.")
+        excluded = {it["path"]: it for it in [*self.excluded, *files]}
+        return replace(self, excluded=list(excluded.values()), blocked=[], settled=None)
+
+    def including(self) -> "State":
+        return replace(self, excluded=[], settled=None)
 
     def with_run(self, run: dict[str, Any]) -> "State":
         return replace(self, runs=[*self.runs, run][-_RUNS_REMEMBERED:])

@@ -1,7 +1,7 @@
 """With a time split, later rows decide whether time and its proxies stay among the predictors.
 
-Trees give every future row the level of the last days that they saw. That is right after a lasting change, and
-wrong after a passing one.
+Trees give every future row the level of the last days that they saw. That is right after a lasting change,
+and wrong after a passing one.
 """
 
 from dataclasses import replace

@@ -24,13 +24,16 @@ def page(result: Mapping[str, Any]) -> Page:
             sides["unseen"],
         )
         about = "about " * (sum(it["measured_on"] for it in sides.values() if it) < result["rows"])
-        answer = f"The model learned {about}{learned['rows']:,} of these {counted(result['rows'], 'row')}, "
+        together, answer = (
+            answer,
+            f"The model learned {about}{learned['rows']:,} of these {counted(result['rows'], 'row')}, ",
+        )
         answer += (
             f"on which {metric} is {figure(learned['loss'])}. On the rest it is {figure(unseen['loss'])}, "
-            "which is what to expect of new rows. The other figures are of both together."
+            "which is what to expect of new rows. The figures below mix the two."
             if unseen
             else f"so its {metric} of {figure(learned['loss'])} here says little of new rows."
-        ) + skipped
+        ) + f" {together}"
         table = [
             {
                 "origin": name,

@@ -1,6 +1,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tallwide.errors import listing
 from tallwide.report.page import Page, Section, counted
 
 
@@ -19,4 +20,9 @@ def page(result: Mapping[str, Any]) -> Page:
         f"{result['store']} has {counted(len(versions), 'version')}; "
         f"the current one is {result['current'] or 'not yet set'}."
     )
-    return Page("Model store", answer, [Section("Versions", table=table, in_summary=True)], tidy=versions)
+    notes = []
+    if accepted := [f"{it['check']} {it['column']}".strip() for it in result.get("accepted", [])]:
+        notes.append(f"Until the next promotion, these checks let the data pass: {listing(accepted)}.")
+    if excluded := result.get("excluded"):
+        notes.append(f"Excluded, while they stay unchanged: {listing(excluded)}.")
+    return Page("Model store", answer, [Section("Versions", table=table, in_summary=True)], notes, versions)

@@ -30,6 +30,8 @@ def page(result: Mapping[str, Any]) -> Page:
         {
             "column": it["column"],
             "stability index": round(it["drift"], 3),
+            "median before": it.get("median_before"),
+            "median now": it.get("median_now"),
             "nulls before": f"{it['nulls_before']:.1%}",
             "nulls now": f"{it['nulls_now']:.1%}",
         }
@@ -40,11 +42,16 @@ def page(result: Mapping[str, Any]) -> Page:
     draw = partial(_draw_history, compared) if len(compared) > 1 and result["action"] != "unchanged" else None
     drift = "The new rows against the old. An index above 0.25 is a marked shift." if columns else ""
     sections = [
+        Section(
+            "Faults", table=[{"check": it["check"], "finding": it["text"]} for it in result.get("faults", [])]
+        ),
+        Section("The new rows", drift, columns),
         Section("History", table=history, draw=draw),
-        Section("The new files", drift, columns),
         Section("", f"The report is {result['out']}/report.html.", in_summary=True, in_page=False),
     ]
     answer = f"{_OPENINGS[result['action']].format(result['version'] or 'none')} {result['reason']}"
+    if result["action"] == "promoted" and result.get("rows_learned"):
+        answer += f" It was then refitted on all {result['rows_learned']:,} rows."
     return Page("Retraining", answer, sections, result["notes"], result["history"])
 
 

@@ -79,8 +79,7 @@ def _importance(result: Mapping[str, Any]) -> Section:
 
 
 def _time(features: list[str]) -> str:
-    text = f"Later rows were predicted no worse without {listing(features, most=12)}, which the model leaves out."
-    return text if features else ""
+    return f"Left out, as later rows did no worse without: {listing(features, most=12)}." if features else ""
 
 
 def _left_out(reasons: Mapping[str, str]) -> str:

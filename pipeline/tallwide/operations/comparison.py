@@ -1,0 +1,149 @@
+"""Comparing a new model with the current one, on rows that neither learned."""
+
+from dataclasses import replace
+from typing import Any
+
+from tallwide.data.batch import TEST
+from tallwide.data.prepare import Prepared, prepare
+from tallwide.data.source import Span
+from tallwide.model.ensemble import Ensemble
+from tallwide.model.scoring import LEAST_UNITS
+from tallwide.operations.champion import Champion
+from tallwide.operations.profile import NotLearned, Profile
+from tallwide.settings.schema import Settings
+from tallwide.training.fitting import score
+from tallwide.training.train import Trained
+
+_CAME_BACK = 0.02
+
+
+def compare_models(
+    champion: Champion,
+    profile: Profile | None,
+    challenger: Trained,
+    prepared: Prepared,
+    settings: Settings,
+    new: list[Span],
+    rewritten: bool,
+) -> dict[str, Any] | None:
+    rows = _unseen_by_both(champion, profile, prepared, settings, new, rewritten)
+    paired = rows and _paired(champion.model, challenger.model, rows)
+    unpaired = _unpaired(champion.result, challenger.result)
+    if (
+        paired
+        and unpaired
+        and rewritten
+        and rows is prepared
+        and not (settings.split.time or settings.split.group or settings.split.column)
+    ):
+        # Doing better than it ever tested shows that it knows these rows, though nothing could tell which.
+        least = champion.result["intervals"][unpaired["metric"]]["low"] or 0
+        if paired["metric"] == unpaired["metric"] and paired["champion"] < least and paired["low"] > 0:
+            return unpaired
+    return paired or unpaired
+
+
+def _unseen_by_both(
+    champion: Champion,
+    profile: Profile | None,
+    prepared: Prepared,
+    settings: Settings,
+    new: list[Span],
+    rewritten: bool,
+) -> Prepared | None:
+    """Rows whose test side neither model was trained on."""
+    model, kinds, types = champion.model, prepared.roles.kinds, prepared.source.schema.types
+    if any(kinds.get(name) != model.kinds[name] for name in model.predictors):
+        return None
+    if any(bool(zone) != bool(getattr(types.get(name), "tz", None)) for name, zone in model.zones.items()):
+        return None
+    if model.target.weight not in (None, *kinds) or model.target.kind != prepared.target.kind:
+        return None
+    before, now, split = champion.manifest["settings"], settings.public(), settings.split
+    if split.time and profile and profile.clock == split.time:
+        return prepared if prepared.splitter.test_from > profile.learned_until else None
+    if split.column and before["split"]["column"] == split.column:
+        return prepared
+    same_rule = (before["seed"], before["split"]) == (now["seed"], now["split"])
+    if same_rule and (split.group or split.time):
+        return prepared
+    # A row's side follows its content, which is the same unless other columns are read, or old files gained
+    # some.
+    same_choice = all(
+        before["data"][name] == now["data"][name] for name in ("drop", "columns", "categorical", "weight")
+    )
+    same_content = same_choice and (set(champion.result["columns_read"]) == set(kinds) or not rewritten)
+    if profile and (told := _without_learned(profile, prepared)):
+        return told
+    if same_rule and same_content:
+        return prepared
+    if not new or rewritten or split.time:
+        return None
+    return prepare(replace(prepared.source, spans=new), settings, prepared.pool.team)
+
+
+def _without_learned(profile: Profile, prepared: Prepared) -> Prepared | None:
+    """If rows that the champion learned are among the test rows, as when a column has ticked, the others."""
+    known = set(prepared.roles.kinds)
+    sieves = [NotLearned(it) for it in profile.signatures if known.issuperset(it.key.columns)]
+    counts = [prepared.pool.summarise(it.counts, TEST, it.columns) for it in sieves]
+    shares = [0 if it is None else it[0] / max(it[1], 1) for it in counts]
+    if max(shares, default=0) < _CAME_BACK:
+        return None
+    return replace(prepared, pool=prepared.pool.where(sieves[shares.index(max(shares))]))
+
+
+def _paired(champion: Ensemble, challenger: Ensemble, rows: Prepared) -> dict[str, Any] | None:
+    # Both are judged as the job now asks, unless a matrix of costs cannot fit both sets of classes.
+    targets = [challenger.target] * 2
+    if champion.target.labels != challenger.target.labels:
+        shared = {"weight": challenger.target.weight, "serial": challenger.target.serial}
+        targets = [it.target.plain.model_copy(update=shared) for it in (champion, challenger)]
+    old, new = (
+        score(replace(it, target=target), rows.pool, TEST, ranked=False)
+        for it, target in zip((champion, challenger), targets, strict=True)
+    )
+    if old is None or new is None or old.rows < 2:
+        return None
+    difference = new.loss_less(old)
+    if new.buckets < LEAST_UNITS:
+        # With one day or a few groups, nothing says how much is chance, so the losses themselves decide.
+        difference = difference._replace(low=difference.value, high=difference.value)
+    return {
+        "metric": new.loss_name,
+        "paired": True,
+        "rows": new.rows,
+        "champion": old.loss.value,
+        "challenger": new.loss.value,
+        "low": difference.low,
+        "high": difference.high,
+    }
+
+
+def _unpaired(champion: dict[str, Any], challenger: dict[str, Any]) -> dict[str, Any] | None:
+    """When no row is surely new to both, each model's own test rows have to do."""
+    metric = next(iter(challenger["metrics"]), None)
+    if metric not in champion["metrics"]:
+        return None
+    old, new = (result["metrics"][metric] for result in (champion, challenger))
+    widths = (
+        (it["high"] or 0) - (it["low"] or 0)
+        for it in (champion["intervals"][metric], challenger["intervals"][metric])
+    )
+    margin = sum(width**2 for width in widths) ** 0.5 / 2
+    losses = {"champion": old, "challenger": new, "low": new - old - margin, "high": new - old + margin}
+    return {"metric": metric, "paired": False, "rows": challenger["rows"]["test"], **losses}
+
+
+def verdict(comparison: dict[str, Any] | None, tolerance: float) -> tuple[bool, str]:
+    if comparison is None:
+        return False, "There are no test rows to compare the two models on."
+    old, new = comparison["champion"], comparison["challenger"]
+    worse = comparison["low"] > 0 and new > (1 + tolerance) * old
+    standing = "worse" if worse else "better" if comparison["high"] < 0 else "no worse"
+    where = (
+        f"on {comparison['rows']:,} rows that neither was trained on"
+        if comparison["paired"]
+        else "each on its own test rows, as no row is surely new to both"
+    )
+    return not worse, f"The new model is {standing}: its loss is {new:.4g} against {old:.4g}, {where}."
