@@ -26,9 +26,11 @@ class Table:
     share: float
     """Of the rows, taken at random so that months keep their relative sizes."""
     number: str
-    """The column that goes wrong, and then those that are swapped and recoded."""
+    """The column that goes wrong."""
     swapped: str
     category: str
+    decimals: int
+    """Those that `number` is stored with."""
     every: int
     """Faults are planted on one night in this many."""
 
@@ -42,9 +44,10 @@ TABLES = {
         "trip_distance",
         "passenger_count",
         "DOLocationID",
+        2,
         3,
     ),
-    "beijing_air": Table("PM25", "time", ["PM10"], 0.3, "CO", "NO2", "station", 7),
+    "beijing_air": Table("PM25", "time", ["PM10"], 0.3, "CO", "NO2", "station", -2, 7),
 }
 FIRST_MONTHS = 3
 
@@ -55,6 +58,10 @@ def faults(table: Table) -> dict[str, tuple[Callable[[pd.DataFrame], pd.DataFram
     return {
         "unit, x100": (lambda it: it.assign(**{number: it[number] * 100}), number),
         "unit, x1.609": (lambda it: it.assign(**{number: it[number] * 1.609}), number),
+        "unit, x1.609, rounded again": (
+            lambda it: it.assign(**{number: (it[number] * 1.609).round(table.decimals)}),
+            number,
+        ),
         "shuffle": (lambda it: it.assign(**{table.target: draw.permutation(it[table.target])}), table.target),
         "nulls": (lambda it: it.assign(**{number: it[number].mask(draw.random(len(it)) < 0.6)}), number),
         "swap": (lambda it: it.assign(**{number: it[table.swapped], table.swapped: it[number]}), number),

@@ -126,7 +126,8 @@ def test_a_changed_split_is_compared_only_on_rows_new_to_both(nights):
     nights.add()
     result = nights.add(seed=1)
     assert result.comparison["paired"] and result.comparison["rows"] < 0.6 * result.rows["test"]
-    assert not tallwide.retrain(nights.job, seed=2).comparison["paired"]
+    again = tallwide.retrain(nights.job, seed=2)
+    assert again.comparison["paired"] and again.comparison["rows"] < 0.3 * again.rows["test"]
 
 
 def test_rolling_window_and_retention(nights):

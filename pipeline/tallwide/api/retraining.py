@@ -152,7 +152,8 @@ def _explained(decision: "Decision", champion: "Champion", store: Store) -> "Dec
         (fault, paths if learned.isdisjoint(paths) else []) for fault, paths in decision.inspection.faults
     ]
     command = f"tallwide models {shlex.quote(str(store.folder))}"
-    reason = f"{'; '.join(fault.text for fault, _ in faults[:3])}. Mend the data, or run `{command} accept` to train on it as it is"
+    findings = "; ".join(fault.text for fault, _ in faults[:3])
+    reason = f"{findings[0].upper()}{findings[1:]}. Mend the data, or run `{command} accept` to train on it"
     if any(paths for _, paths in faults):
         reason += f", or `{command} exclude` to leave those files out"
     return replace(decision, reason=f"{reason}.", inspection=replace(decision.inspection, faults=faults))

@@ -1,4 +1,4 @@
-"""Checking the rows that arrived since the current model was trained, against what it remembers of its own."""
+"""Checking the rows that arrived since the current model was trained, against what it remembers."""
 
 import math
 from collections.abc import Iterator
@@ -143,7 +143,7 @@ def _sample(
     size: int,
     shared: tuple[Ensemble, Profile],
 ) -> dict[str, _Sample]:
-    """Of `all` the rows; and of a rewritten file's `later` rows, and those of its others that have `changed`."""
+    """Of `all` the rows; and in a rewritten file, of the `later` ones and the others that have `changed`."""
     model, profile = shared
 
     def parts(batch: Batch) -> dict[str, _Sample]:

@@ -84,9 +84,9 @@ def challenge(
             settings,
             nights,
         )
-    if settings.retrain.checks and not profile and (fault := _collapse(champion.result, challenger.result)):
-        if [fault.check, fault.column] not in accepted:
-            return Decision(False, inspection=Inspection([(fault, _paths(new))]))
+    fault = _collapse(champion.result, challenger.result) if job.retrain.checks and not profile else None
+    if fault and [fault.check, fault.column] not in accepted:
+        return Decision(False, inspection=Inspection([(fault, _paths(new))]))
     with progress.stage("Comparing with the current model"):
         comparison = compare_models(champion, profile or None, challenger, prepared, settings, new, rewritten)
     promote, reason = verdict(comparison, settings.retrain.tolerance)
@@ -146,8 +146,8 @@ def _collapse(old: dict[str, Any], new: dict[str, Any]) -> Fault | None:
     best = 1 - (new["intervals"][metric]["low"] or new["metrics"][metric]) / new["baseline"][metric]
     if before < 0.01 or best > _COLLAPSED_BELOW * before:
         return None
-    text = f"{new['target']!r} has come loose from the predictors: a model removes {max(now, 0):.0%} of a constant's loss"
-    return Fault("target", new["target"], f"{text}, down from {before:.0%}")
+    text = f"{new['target']!r} has come loose from the predictors: a model removes {max(now, 0):.0%}"
+    return Fault("target", new["target"], f"{text} of a constant's loss, down from {before:.0%}")
 
 
 def _finished(decision: Decision, prepared: Prepared, settings: Settings, nights: list[Night]) -> Decision:

@@ -141,6 +141,8 @@ def verdict(comparison: dict[str, Any] | None, tolerance: float) -> tuple[bool, 
     old, new = comparison["champion"], comparison["challenger"]
     worse = comparison["low"] > 0 and new > (1 + tolerance) * old
     standing = "worse" if worse else "better" if comparison["high"] < 0 else "no worse"
+    if standing == "no worse" and new > (1 + tolerance) * old:
+        standing = "not measurably worse"
     where = (
         f"on {comparison['rows']:,} rows that neither was trained on"
         if comparison["paired"]

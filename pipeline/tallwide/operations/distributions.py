@@ -15,7 +15,7 @@ class Distribution(Learned):
     quantiles: Array
     """At `SHARES` of the finite values. Empty for text, or if there are none."""
     size: float
-    """The median size of the values that are not zero, or 0 if they are few."""
+    """The upper quartile of the sizes of the values that are not zero, or 0 if they are few."""
     levels: Array
     """The commonest values, commonest first."""
     shares: Array
@@ -35,7 +35,7 @@ class Distribution(Learned):
         return cls(
             nulls=1 - len(present) / len(values),
             quantiles=np.quantile(finite, SHARES) if len(finite) else finite,
-            size=float(np.median(sizes)) if len(sizes) >= 20 else 0.0,
+            size=float(np.quantile(sizes, 0.75)) if len(sizes) >= 20 else 0.0,
             levels=levels[common] if values.dtype == np.uint64 else levels[common].astype(np.float64),
             shares=counts[common] / len(values),
         )
@@ -48,11 +48,20 @@ class Distribution(Learned):
     def commonest(self) -> float:
         return float(self.shares.max(initial=0))
 
+    @property
+    def step(self) -> float:
+        """The spacing of the grid that the common values lie on, or 0 if they show none."""
+        if not len(self.quantiles) or len(self.levels) < 10 or self.shares.sum() < 0.1:
+            return 0.0
+        gaps = np.diff(np.sort(self.levels[np.isfinite(self.levels)]))
+        multiples = gaps / (step := np.quantile(gaps, 0.3, method="lower"))
+        return float(step) if np.mean(np.abs(multiples - multiples.round()) < 0.01) > 0.9 else 0.0
+
     def shares_of(self, levels: np.ndarray) -> np.ndarray:
         return np.equal.outer(value_hashes(levels), value_hashes(self.levels)) @ self.shares
 
     def distance(self, other: "Distribution") -> float:
-        """From 0 to 1: the largest gap between two numbers' distribution functions, or else `level_distance`."""
+        """From 0 to 1: for numbers the largest gap between the distribution functions."""
         if not (len(self.quantiles) and len(other.quantiles)):
             return self.level_distance(other)
         points = np.r_[self.quantiles, other.quantiles]

@@ -30,12 +30,14 @@ _USED, _IMPORTANT = 0.001, 0.01
 """Of `Profile.reliance`."""
 _JUMP = 0.25
 """In the share of rows that are null, or that hold one value."""
-_MOVED, _GROSS = 1.2, 4.0
+_MOVED, _GROSS = 1.2, 5.0
 """Factors by which a column's values grow or shrink."""
-_CLEAR_GAIN, _SOME_GAIN = 0.15, 0.03
-"""What a repair takes off the loss, as a share of what the repaired model explains, or of its loss if less."""
+_STEADY_BELOW = 0.15
+"""The distance between a column's periods, beyond which it has seasons."""
+_SOME_GAIN, _CLEAR_GAIN, _GAIN_BEYOND_SEASONS = 0.03, 0.1, 0.4
+"""What a repair takes off the loss, as a share of what the model usually explains, or of the loss if less."""
 _LOOSE_BELOW = 0.7
-_MOST_REPAIRS = 8
+_MOST_REPAIRS, _LEAST_PERIODS = 8, 6
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,9 @@ class Lot:
 
     def faults(self, pooled: Distributions, weight: float) -> list[Fault]:
         """`pooled` describes all the new rows, of which these are the share `weight`."""
-        found = [*self._unknown_classes(), *self._swaps()]
-        found = found or [*self._blanks(pooled, weight), *self._recodings(weight), *self._units()]
-        return found or list(self._loose_target())
+        # The first kind of fault to show also explains what the later checks would see.
+        checks = (self._unknown_classes(), self._blanks(pooled, weight), self._swaps(), self._loose_target())
+        return next(filter(None, map(list, checks)), None) or [*self._recodings(weight), *self._units()]
 
     @cached_property
     def before(self) -> Distributions:
@@ -66,9 +68,10 @@ class Lot:
         profile = self.profile
         if profile.nights and profile.nights[-1].columns.keys() >= self.now.keys():
             return profile.nights[-1].columns
-        later = profile.periods and profile.clock in self.batch.columns
-        later = later and np.mean(self.batch[str(profile.clock)] > profile.learned_until) > 0.5
-        return profile.periods[-1] if later else profile.whole
+        if profile.periods and profile.clock in self.batch.columns:
+            later = self.batch[profile.clock] > profile.learned_until
+            return profile.periods[-1] if later.mean() > 0.5 else profile.whole
+        return profile.whole
 
     def _past(self, name: str) -> list[Distribution]:
         return [it[name] for it in self.profile.history if name in it]
@@ -93,7 +96,7 @@ class Lot:
         gains = before - repaired
         if abs(gains.mean()) <= _SURE * gains.std() / math.sqrt(len(gains)):
             return 0.0
-        explained = max(constant.mean() - repaired.mean(), 0.05 * repaired.mean())
+        explained = max(self.profile.tracking**2, 0.01) * constant.mean()
         return float(gains.mean() / (min(explained, before.mean()) or 1))
 
     def _unknown_classes(self) -> Iterator[Fault]:
@@ -109,120 +112,106 @@ class Lot:
 
     def _blanks(self, pooled: Distributions, weight: float) -> Iterator[Fault]:
         for name in [it for it in self.used if self.profile.reliance[it] > _IMPORTANT]:
-            now, past = self.now[name], self._past(name)
-            jump = now.nulls - max(it.nulls for it in past)
+            now, before, past = self.now[name], self.before[name], self._past(name)
+            nulls = now.nulls - max(it.nulls for it in past)
+            filled = now.commonest - max(it.commonest for it in past)
             # One region's file may always lack a column. Then the new rows as a whole are as they were.
-            if jump > _JUMP and pooled[name].nulls - self.before[name].nulls > jump * weight / 2:
-                text = f"{name!r} is null in {now.nulls:.0%} of the rows of {self.label}"
-                yield Fault("nulls", name, f"{text}, up from {self.before[name].nulls:.0%}")
-            elif (
-                len(now.quantiles) and (jump := now.commonest - max(it.commonest for it in past)) > 2 * _JUMP
-            ):
-                if pooled[name].commonest > jump * weight / 2 and self.before[name].shares.sum() < 0.5:
-                    text = f"{name!r} is {now.levels[0]:g} in {now.commonest:.0%} of the rows of {self.label}"
-                    yield Fault(
-                        "nulls", name, f"{text}, up from {self.before[name].shares_of(now.levels[:1])[0]:.0%}"
-                    )
+            if nulls > _JUMP and pooled[name].nulls - before.nulls > nulls * weight / 2:
+                value, share, usual = "null", now.nulls, before.nulls
+            elif filled > 2 * _JUMP and len(now.quantiles) and _is_filler(now.levels[0], before):
+                value, share, usual = f"{now.levels[0]:g}", now.commonest, before.shares_of(now.levels[:1])[0]
+            else:
+                continue
+            text = f"{name!r} is {value} in {share:.0%} of the rows of {self.label}, up from {usual:.0%}"
+            yield Fault("nulls", name, text)
 
     def _swaps(self) -> Iterator[Fault]:
-        now, before = self.now, self.before
-        moved = {it: gap for it in now if it != self.target and (gap := now[it].distance(before[it])) > 0.15}
-        tried = []
-        for first, second in combinations(moved, 2):
-            if (self.batch[first].dtype == np.uint64) == (self.batch[second].dtype == np.uint64):
+        now, before, tried = self.now, self.before, []
+        moved = {it: now[it].distance(before[it]) for it in now if it != self.target}
+        for pair in combinations([it for it in moved if moved[it] > 0.1], 2):
+            first, second = pair
+            if len({self.batch[it].dtype == np.uint64 for it in pair}) == 1 and set(pair) & set(self.used):
                 crossed = now[first].distance(before[second]) + now[second].distance(before[first])
-                if {first, second} & set(self.used) and crossed < 0.6 * (moved[first] + moved[second]):
-                    tried.append((crossed / (moved[first] + moved[second]), first, second))
-        for ratio, first, second in sorted(tried)[:_MOST_REPAIRS]:
-            gain = self._gain({first: self.batch[second], second: self.batch[first]})
-            if gain > _SOME_GAIN or (gain >= 0 and ratio < 0.3):
-                medians = ""
+                tried.append((crossed / (moved[first] + moved[second]), first, second))
+        for ratio, first, second in sorted(it for it in tried if it[0] < 1)[:_MOST_REPAIRS]:
+            novel = min(now[name].distance(it) for name in (first, second) for it in self._past(name))
+            if ratio < novel / 2 or self._order_reversed(first, second):
+                least = 0.0
+            elif ratio < 0.6:
+                least = _SOME_GAIN if novel > _STEADY_BELOW else _GAIN_BEYOND_SEASONS
+            else:
+                continue
+            if self._gain({first: self.batch[second], second: self.batch[first]}) >= least:
+                text = f"{first!r} and {second!r} have changed places in {self.label}"
                 if len(now[first].quantiles) and len(before[first].quantiles):
-                    medians = f": the median of {first!r} was {before[first].median:.4g} and is {now[first].median:.4g}"
-                yield Fault(
-                    "swap", first, f"{first!r} and {second!r} have changed places in {self.label}{medians}"
-                )
+                    text += f": {_sizes(first, now[first], before[first])}"
+                yield Fault("swap", first, text)
                 return
 
+    def _order_reversed(self, first: str, second: str) -> bool:
+        """One was above the other in every season, and is now below it by as much."""
+        gaps = [
+            it[first].median - it[second].median
+            for it in (self.now, *self.profile.history)
+            if all(name in it and len(it[name].quantiles) for name in (first, second))
+        ]
+        ratios = -np.array(gaps[1:]) / (gaps[0] or np.inf) if gaps else np.empty(0)
+        return len(ratios) > _LEAST_PERIODS and 0 < ratios.min() < 1.3 and ratios.max() > 0.7
+
     def _recodings(self, weight: float) -> Iterator[Fault]:
-        unseen, repairs = self.model.unseen(self.batch.columns), 0
-        for name in self.now.keys() & set(self.model.predictors):
-            now, before, past = self.now[name], self.before[name], self._past(name)
-            # One region's file holds one level, and may be a new region's.
-            if len(now.levels) < 2 and weight < 1:
-                continue
-            values = self.batch[name]
-            gone = before.shares[
-                ~np.isin(value_hashes(before.levels), value_hashes(values))
-                & (before.shares * len(values) > 10)
-            ].sum()
-            # Levels that come and go in every period, such as batch numbers, are not recoded.
+        unseen = self.model.unseen(self.batch.columns)
+        for name in [it for it in self.now if it in self.model.predictors]:
+            now, before, past, values = self.now[name], self.before[name], self._past(name), self.batch[name]
+            # One region's file holds one level. And some levels, such as batch numbers, change every night.
             usual = max((it.level_distance(before) for it in past[1:]), default=0)
+            if (len(now.levels) < 2 and weight < 1) or usual > 0.6:
+                continue
+            absent = ~np.isin(value_hashes(before.levels), value_hashes(values))
+            gone = before.shares[absent & (before.shares * len(values) > 10)].sum()
             new = unseen[name].mean() if name in unseen else 0
-            if min(gone, 2 * new) > max(0.1, usual / 2) and usual < 0.6 and (name in self.used or new > 0.9):
-                yield Fault(
-                    "levels",
-                    name,
-                    f"{name!r} has new levels in {new:.0%} of the rows of {self.label}, and has lost those "
-                    f"that {gone:.0%} of the rows had before",
-                )
-            elif name in self.used and (moved := min(now.level_distance(it) for it in past)) > 0.25:
-                if (
-                    min(now.shares.sum(), before.shares.sum()) > 0.4
-                    and (repairs := repairs + 1) <= _MOST_REPAIRS
-                ):
-                    gain = self._gain({name: _by_frequency(values, now, before)})
-                    if gain > (_SOME_GAIN if values.dtype == np.uint64 else _CLEAR_GAIN) and not _rescaled(
-                        now, before
-                    ):
-                        text = f"{name!r} has its values in other shares in {self.label}, as if {moved:.0%} of the rows"
-                        yield Fault(
-                            "levels", name, f"{text} were recoded; the model does better with that undone"
-                        )
+            if min(gone, 2 * new) > max(0.1, usual / 2) and (name in self.used or new > 0.9):
+                text = f"{name!r} has new levels in {new:.0%} of the rows of {self.label}, and has lost"
+                yield Fault("levels", name, f"{text} those that {gone:.0%} of the rows had before")
+                continue
+            coded = before.shares.sum() > (0.8 if len(before.quantiles) else 0.4) and not _rescaled(
+                now, before
+            )
+            moved = min(now.level_distance(it) for it in past)
+            if coded and name in self.used and moved > max(0.25, 2 * usual):
+                repair = {name: _by_frequency(values, now, before)}
+                if self._gain(repair) > (_CLEAR_GAIN if len(before.quantiles) else _SOME_GAIN):
+                    text = f"{name!r} has other values in {moved:.0%} of the rows of {self.label}"
+                    yield Fault("levels", name, f"{text}, as if its codes had changed places")
 
     def _units(self) -> Iterator[Fault]:
-        found, repairs = [], 0
-        for name in [*self.used, *[self.target] * (self.model.target.task == "regression")]:
-            now, before, past = self.now[name], self.before[name], self._past(name)
-            if not (len(now.quantiles) and len(before.quantiles)):
-                continue
-            sizes = [it.size for it in past if it.size]
-            beyond = max(now.size / max(sizes), min(sizes) / now.size) if sizes and now.size else 1
-            apart = min(now.distance(it) for it in past if len(it.quantiles))
-            if (
-                not (_rescaled(now, before) or now.distance(before) > 0.3)
-                or (repairs := repairs + 1) > _MOST_REPAIRS
-            ):
-                continue
-            values = self.batch[name].astype(np.float64)
-            undone = [_by_quantiles(values, now, before)] if name != self.target else []
-            undone += [values * before.size / now.size] if before.size and now.size else []
-            gain = max((self._gain({name: it}) for it in undone), default=0)
-            if DEBUG is not None:
-                DEBUG.append(
-                    (
-                        name,
-                        round(beyond, 2),
-                        round(apart, 2),
-                        round(gain, 3),
-                        round(now.size / (before.size or 1), 2),
-                    )
-                )
-            gross = beyond > _GROSS and gain >= 0
-            if gross or (
-                name != self.target
-                and gain > _CLEAR_GAIN
-                and (beyond > 1.1 or apart > 0.1 or gain > 3 * _CLEAR_GAIN)
-            ):
-                found.append((gain, name, now, before))
-        for _, name, now, before in sorted(found, key=lambda it: -it[0]):
-            old, new = (before.median, now.median) if before.median != now.median else (before.size, now.size)
-            what = "median" if before.median != now.median else "typical size"
-            yield Fault(
-                "unit",
-                name,
-                f"{name!r} had a {what} of {old:.4g} and has {new:.4g} in {self.label}, as after a change of unit",
-            )
+        names = [*self.used, self.target] if self.model.target.task == "regression" else self.used
+        numeric = [it for it in names if len(self.now[it].quantiles) and len(self.before[it].quantiles)]
+        for name in filter(self._has_another_unit, numeric):
+            text = f"{_sizes(name, self.now[name], self.before[name])} in {self.label}"
+            yield Fault("unit", name, f"{text}, as after a change of unit")
+
+    def _has_another_unit(self, name: str) -> bool:
+        now, before, past = self.now[name], self.before[name], self._past(name)
+        if _on_another_grid(now.step, [it.step for it in past if it.step]):
+            return True
+        if not (_rescaled(now, before) or now.distance(before) > 2 * _STEADY_BELOW):
+            return False
+        values, sizes = self.batch[name].astype(np.float64), [it.size for it in past if it.size]
+        scaled = self._gain({name: values * before.size / now.size}) if _rescaled(now, before) else 0
+        beyond = max(now.size / max(sizes), min(sizes) / now.size) if sizes and now.size else 1
+        gross = beyond > _GROSS
+        # A target that has merely grown is what a new model is for.
+        if name == self.target:
+            return gross and scaled > 0
+        if not gross and max(it.distance(past[0]) for it in past) > _STEADY_BELOW:
+            return bool(before.quantiles[0] >= 0 and scaled > _GAIN_BEYOND_SEASONS)
+        # Far enough out, only a repair that ruins the model shows that the world has really moved.
+        if gross and self._gain({name: values * past[0].size / now.size}) >= (
+            -1 if beyond > 1.6 * _GROSS else 0
+        ):
+            return True
+        gain = max(scaled, self._gain({name: _by_quantiles(values, now, before)}))
+        return gain >= 0 if gross else gain > _CLEAR_GAIN
 
     def _loose_target(self) -> Iterator[Fault]:
         """The model no longer tracks the target, and a fresh model cannot track it either."""
@@ -255,7 +244,23 @@ class Lot:
         return tracking(fit(order, LocalPool(batch)).model, held_out), len(held_out)
 
 
-DEBUG: list | None = None
+def _is_filler(value: float, before: Distribution) -> bool:
+    """As 0 or -999 stands for a null, unlike the number of the one shop that a file is about."""
+    return bool(before.shares.sum() < 0.5 or not before.shares_of(np.array([value]))[0] or value <= 0)
+
+
+def _sizes(name: str, now: Distribution, before: Distribution) -> str:
+    """The medians, unless values lie around zero or mostly on it."""
+    if abs(before.median) > before.size / 4 or not (before.size and now.size):
+        return f"{name!r} had a median of {before.median:.4g} and has {now.median:.4g}"
+    return f"{name!r} had a typical size of {before.size:.4g} and has {now.size:.4g}"
+
+
+def _on_another_grid(step: float, past: list[float]) -> bool:
+    """Values that came in steps of 100 and now come in steps of 160.9 were converted, whatever the season."""
+    factors = [max(step / it, it / step) for it in past if step]
+    # A whole factor may be only another precision.
+    return bool(factors) and all(it > _MOVED and abs(it - round(it)) > 0.02 for it in factors)
 
 
 def _rescaled(now: Distribution, before: Distribution) -> bool:

@@ -160,7 +160,8 @@ def _summaries(
 def _identifying(names: list[str], rows: int, sample: Batch) -> list[Grouping]:
     """Sets of columns with none in common, each just enough to tell the table's rows apart."""
     levels = {name: len(np.unique(value_hashes(sample[name]))) for name in names}
-    found, key, bits = [], [], 0.0
+    found: list[Grouping] = []
+    key, bits = [], 0.0
     for name in sorted(names, key=lambda name: (-levels[name], name)):
         key.append(name)
         bits += 24 if levels[name] > 0.99 * len(sample) else math.log2(levels[name])

@@ -39,7 +39,7 @@ class State:
     settled: str | None = None
     """The fingerprint of the files and settings of the last run that reached a decision."""
     blocked: list[dict[str, Any]] = field(default_factory=list)
-    """The faults that stopped that run: each one's `check`, `column`, and the `files` that can be excluded."""
+    """The faults that stopped that run: the `check`, the `column`, and the `files` that can be excluded."""
     accepted: list[list[str]] = field(default_factory=list)
     """The check and column of faults that may pass until the next promotion."""
     excluded: list[dict[str, Any]] = field(default_factory=list)
