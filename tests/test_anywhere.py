@@ -33,7 +33,7 @@ def awkward_frame(rows, seed=0):
         ),
     ],
 )
-def test_same_predictions(tmp_path, rows, classes, settings):
+def test_same_predictions(tmp_path, rows, classes, settings, shared_client):
     frame, new = awkward_frame(rows), awkward_frame(2000, seed=1)
     if classes:
         frame["y"] = pd.qcut(frame.y, classes, labels=False)
@@ -42,8 +42,12 @@ def test_same_predictions(tmp_path, rows, classes, settings):
         tallwide.train(write_parts(rows, tmp_path / str(files), files), "y", workers=workers, **settings)
         for rows, files, workers in layouts
     )
-    assert first.rows == second.rows
-    pd.testing.assert_frame_equal(first.model.predict(new), second.model.predict(new), check_exact=True)
+    # Local workers hand their rows to one of them. These grow trees together.
+    with shared_client.as_current():
+        third = tallwide.train(frame, "y", **settings)
+    for other in (second, third):
+        assert first.rows == other.rows
+        pd.testing.assert_frame_equal(first.model.predict(new), other.model.predict(new), check_exact=True)
 
 
 def test_blocks_use_every_row_and_cost_little(cluster):

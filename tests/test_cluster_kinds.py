@@ -3,12 +3,14 @@
 import gc
 import getpass
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import threading
 import time
+import tomllib
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -130,6 +132,94 @@ def test_separate_hosts_over_tls_with_data_and_store_on_s3(same_job, namespaces,
         ]
     same_job(tallwide.load("s3://hosts/store", storage=storage))
     server.stop()
+
+
+def shipped_cluster(name, tls, **replaced):
+    """The `[cluster]` table of an example, with real certificates in place of its own."""
+    text = (EXAMPLES / name).read_text()
+    for pattern, part in (("ca", "ca_file"), ("(cert|client)", "cert"), ("(client-)?key", "key")):
+        text = re.sub(rf'"(/[\w/]+/)?{pattern}\.pem"', f'"{tls[part]}"', text)
+    for old, new in replaced.items():
+        text = re.sub(old, new, text)
+    return tomllib.loads(text)["cluster"]
+
+
+def refuses_plain_clients(address):
+    with pytest.raises(InputError, match="Cannot reach"):
+        tallwide.jobs(cluster={"address": address.replace("tls://", "tcp://"), "wait_seconds": 1})
+    return True
+
+
+@pytest.mark.skipif(not (shutil.which("sshd") and find_spec("asyncssh")), reason="needs sshd and asyncssh")
+def test_the_ssh_example_runs_over_tls_on_the_address_that_it_names(same_job, tmp_path, monkeypatch):
+    for key in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
+    port, seen = free_port(), []
+    options = [
+        f"ListenAddress=127.0.0.1:{port}",
+        f"HostKey={tmp_path}/host",
+        "StrictModes=no",
+        "PidFile=none",
+    ]
+    options += [f"AuthorizedKeysFile={tmp_path}/user.pub", "PasswordAuthentication=no"]
+    with suppress(PermissionError):
+        os.makedirs("/run/sshd", exist_ok=True)
+    changes = {
+        r"10\.0\.0\.\d+": "127.0.0.1",
+        "/opt/tallwide/bin/python": sys.executable,
+        ":8787": ":0",
+        "eth0": "lo",
+    }
+    cluster = shipped_cluster("ssh.toml", Hosts(tmp_path, 0).tls, **changes)
+    cluster["options"]["connect_options"] = {
+        "port": port,
+        "client_keys": [f"{tmp_path}/user"],
+        "known_hosts": None,
+    }
+    cluster["options"]["scheduler_options"]["port"] = 0
+    cluster["options"]["worker_options"]["nthreads"] = 1
+    line = [shutil.which("sshd"), "-D", "-f", os.devnull, *(f"-o{it}" for it in options)]
+    with psutil.Popen(line) as sshd:
+
+        def watched(team, source):
+            family = sshd.children(recursive=True)
+            seen.extend(
+                it.laddr.ip for each in family for it in each.net_connections() if it.status == "LISTEN"
+            )
+            assert all(it.startswith("tls://") for it in team.addresses)
+            assert refuses_plain_clients(team.client.scheduler.address)
+
+        monkeypatch.setattr("tallwide.cluster.muster.check_access", watched)
+        try:
+            wait_for_port(port)
+            same_job(**cluster)
+        finally:
+            for process in [*sshd.children(recursive=True), sshd]:
+                with suppress(psutil.Error):
+                    process.kill()
+    assert set(seen) == {"127.0.0.1"}
+
+
+def test_the_cloud_example_is_private_and_its_arguments_turn_tls_on(tmp_path):
+    tls, port = Hosts(tmp_path, 0).tls, free_port()
+    cluster = shipped_cluster("cloudprovider.toml", tls, **{":8787": ":0"})
+    options, address = cluster["options"], f"tls://127.0.0.1:{port}"
+    assert options["fargate_use_private_ip"] and options["security_groups"] and options["subnets"]
+    lines = [
+        ["scheduler", "--port", str(port), *options["scheduler_extra_args"]],
+        ["worker", address, "--no-nanny", "--nthreads", "1", *options["worker_extra_args"]],
+    ]
+    started = [subprocess.Popen([sys.executable, "-m", "dask", *it, "--host", "127.0.0.1"]) for it in lines]
+    try:
+        wait_for_port(port)
+        assert tallwide.train(
+            FRAME[:500], "y", cluster={"address": address, "tls": cluster["tls"]}, **QUICK
+        ).metrics
+        assert refuses_plain_clients(address)
+    finally:
+        for process in started:
+            process.kill()
+            process.wait()
 
 
 @pytest.mark.skipif(not find_spec("dask_gateway_server"), reason="needs dask-gateway-server")

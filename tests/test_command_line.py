@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import suppress
 
 import pandas as pd
 import psutil
@@ -35,7 +36,9 @@ def test_train_predict_evaluate_on_a_running_cluster(data, tmp_path):
         summary = command("evaluate", tmp_path / "m", data, *on)
         assert len(running.workers) == 2
     written = pd.read_parquet(tmp_path / "p")
-    assert f"RMSE is {((written.y - written.prediction) ** 2).mean() ** 0.5:.4g}" in summary.stdout
+    assert f"RMSE is {((written.y - written.prediction) ** 2).mean() ** 0.5:.4g}" in " ".join(
+        summary.stdout.split()
+    )
     assert "Dashboard" in summary.stderr
 
 
@@ -68,6 +71,20 @@ def test_the_local_cluster_is_private_and_ends_with_the_job(data, tmp_path, stop
     assert not list((tmp_path / "scratch").iterdir())
     assert not (tmp_path / "m").exists()
     assert stop == signal.SIGKILL or [path.name for path in tmp_path.iterdir()] == ["scratch"]
+
+
+def test_growing_trees_on_a_local_cluster_listens_on_loopback_only(tmp_path):
+    line = [sys.executable, "-m", "tallwide", "train", write_parts(make_frame(170_000), tmp_path / "d", 2)]
+    line += ["--target=y", "--workers=2", "--set=model.rounds=150", "--set=train.block_rows=70000"]
+    job, listening = psutil.Popen([*line, "--out", tmp_path / "m"]), set()
+    while job.poll() is None:
+        with suppress(psutil.Error):
+            family = job.children(recursive=True)
+            listening |= {
+                it.laddr.ip for each in family for it in each.net_connections() if it.status == "LISTEN"
+            }
+        time.sleep(0.02)
+    assert (job.returncode, listening) == (0, {"127.0.0.1"})
 
 
 def test_the_local_scheduler_refuses_a_client_without_its_credentials(shared_client):

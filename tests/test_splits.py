@@ -86,3 +86,9 @@ def test_every_rare_class_reaches_the_training_rows(cluster, split):
     frame = make_frame(500).assign(y=["common"] * 470 + [f"rare {index}" for index in range(30)])
     prepared = prepared_from(frame, cluster, target="y", split=split)
     assert len(set(column_of(prepared, NOT_TEST.outside(0, 0.2), "y"))) == 31
+
+
+def test_a_checkpoint_is_not_taken_for_other_unlabelled_rows(cluster):
+    frames = [pd.concat([make_frame(500), make_frame(200, seed).assign(y=np.nan)]) for seed in (1, 2)]
+    first, second = (prepared_from(it, cluster, target="y", preprocess={"unlabelled": True}) for it in frames)
+    assert first.fingerprint != second.fingerprint

@@ -220,3 +220,15 @@ def test_the_source_is_read_once_and_the_rows_passed_over_a_few_times(cluster, t
     # On each of two workers, a pass each for the keys, the recipe and the test rows; then one matrix.
     assert tasks["_summarise"] == 6 and tasks["hold_block"] == 1
     assert result.rows_used == result.rows["train"]
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_later_rows_decide_whether_time_stays(lasting):
+    draw, day = np.random.default_rng(0), np.arange(12_000) // 30
+    level = day / 60 if lasting else 1.5 * draw.standard_normal(400)[day]
+    at = pd.Timestamp("2023-01-01") + pd.to_timedelta(day, "D")
+    frame = make_frame(12_000).assign(at=at, batch=day // 3, y=lambda it: it.y + level)
+    result = tallwide.train(frame, "y", time_column="at")
+    timeless = tallwide.train(frame, "y", time_column="at", drop=["at", "batch"])
+    assert ({"at", "batch"} <= set(result.time_left_out)) != lasting
+    assert result.metrics["rmse"] < (0.5 if lasting else 1.03) * timeless.metrics["rmse"]

@@ -103,3 +103,39 @@ def test_oil_unlike_the_training_oils_is_flagged(public):
     known, others = oil[oil.oilType.isin(commonest)], oil[~oil.oilType.isin(commonest)]
     model = tallwide.train(known, "oilType", train={"predictors": "all"}).model
     assert model.predict(known).in_domain.mean() > 0.9 and model.predict(others).in_domain.mean() < 0.3
+
+
+@pytest.mark.parametrize("split", [{"time_column": "at"}, {}, {"drop": "at"}])
+def test_next_months_rows_are_inside(split):
+    at = pd.Series(pd.date_range("2020-09-01", "2021-01-31", periods=5000))
+    frame = make_frame(5000).assign(at=at, year=at.dt.year, month=at.dt.month, load=at.dt.strftime("%Y-%m"))
+    later = at.dt.year == 2021
+    frame.loc[:100, ["at", "year", "load"]] = [pd.Timestamp("2019-09-01"), 2019, "2019-09"]
+    model = tallwide.train(frame[~later], "y", **split, **QUICK).model
+    assert {"year", "month", "load"} <= set(model.predictors)
+    assert model.predict(frame[later]).in_domain.mean() > 0.93
+
+
+def test_stray_training_values_do_not_stretch_the_range_and_null_text_is_outside():
+    frame = make_frame(8000).assign(a=lambda it: np.exp(it.a / 2))
+    frame.loc[:20, "a"] = 50_000
+    model, new = tallwide.train(frame, "y", **QUICK).model, frame[100:]
+    assert model.predict(new).in_domain.mean() > 0.93
+    for change, reason in (({"a": new.a * 100}, "a is beyond"), ({"colour": None}, "colour is null")):
+        assert model.predict(new.assign(**change)).domain_reason.str.contains(reason).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("outcome", "low", "high"),
+    [
+        (lambda y: np.random.default_rng(0).poisson(0.2 * np.exp(y / 2)), 0, np.inf),
+        (lambda y: np.exp(2 * y), 0, np.inf),
+        (lambda y: (3 + y).round().clip(1, 5), 1, 5),
+        (lambda y: 1 / (1 + np.exp(-3 * y)), 0, 1),
+    ],
+)
+def test_intervals_stay_within_the_targets_range(outcome, low, high):
+    frame, new = (make_frame(4000, seed).assign(y=lambda it: outcome(it.y)) for seed in (0, 1))
+    predicted = tallwide.train(frame, "y", task="regression", **QUICK).model.predict(new)
+    assert predicted.lower.min() >= low and predicted.upper.max() <= high
+    assert new.y.between(predicted.lower, predicted.upper).mean() > 0.87

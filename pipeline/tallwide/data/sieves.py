@@ -25,7 +25,7 @@ class HasLevel:
 
 @dataclass(frozen=True)
 class HasClass:
-    """Drops rows of a class that only test rows have."""
+    """Drops rows of a class that the model lacks."""
 
     target: Target
 

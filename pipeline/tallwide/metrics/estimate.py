@@ -16,12 +16,16 @@ class Estimate(NamedTuple):
 
 
 def jackknife(
-    statistic: Callable[[np.ndarray], np.ndarray], sums: np.ndarray, confidence: float = 0.95
+    statistic: Callable[[np.ndarray], np.ndarray],
+    sums: np.ndarray,
+    confidence: float = 0.95,
+    skewed: bool = True,
 ) -> tuple[float, float]:
     """The statistic and the half-width of its interval, from leaving out one random bucket at a time.
 
     `sums` has a row for each quantity and a column for each bucket; its first row is the weight. Rows of
-    one group share a bucket, so the interval allows for their likeness.
+    one group share a bucket, so the interval allows for their likeness. A few `skewed` buckets seldom
+    show their full spread, and so count as fewer; differences between two models are not skewed.
     """
     from scipy.special import stdtrit
 
@@ -32,7 +36,8 @@ def jackknife(
         if count < 2:
             return value, np.nan
         return value, float(
-            stdtrit(count - 1, (1 + confidence) / 2) * np.sqrt((count - 1) * statistic(total - filled).var())
+            stdtrit((count - 1) * (0.6 if skewed else 1), (1 + confidence) / 2)
+            * np.sqrt((count - 1) * statistic(total - filled).var())
         )
 
 
@@ -44,6 +49,12 @@ def positive(value: float, margin: float) -> Estimate:
     """On the log scale, since losses are skewed."""
     factor = float(np.exp(np.minimum(margin / value, 50))) if value > 0 else 1.0
     return Estimate(value, value / factor, value * factor)
+
+
+def share_within(value: float, margin: float, most_trials: float) -> Estimate:
+    """A proportion, from as many independent trials as its jackknife margin is worth."""
+    trials = NORMAL_95**2 * value * (1 - value) / margin**2 if margin > 0 and 0 < value < 1 else most_trials
+    return proportion(value, min(trials, most_trials))
 
 
 def proportion(value: float, trials: float) -> Estimate:

@@ -1,14 +1,24 @@
 """The areas under the ROC and precision-recall curves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from tallwide.metrics.estimate import NORMAL_95, Estimate, bounded, proportion
-from tallwide.summaries import Grouped
+from tallwide.metrics.estimate import (
+    BUCKETS,
+    NORMAL_95,
+    Estimate,
+    bounded,
+    jackknife,
+    proportion,
+    share_within,
+)
+from tallwide.summaries import Grouped, merge
 
 _EXACT_SCORES = 400_000
 _STEPS_PER_LOGIT = 8_192
+_BINS, _MOST_BINNED_CLASSES = 64, 30
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
@@ -18,17 +28,34 @@ class Ranking:
 
     counts: Grouped
     classes: int
+    binned: np.ndarray | None
+    """The same two weights in coarse bins of the score, for each bucket. Unset if classes are very many."""
     rounded: bool = False
 
     @classmethod
-    def of(cls, probabilities: np.ndarray, hits: np.ndarray, weights: np.ndarray, classes: int) -> "Ranking":
-        amounts = [weights * hits, weights * ~hits, hits]
-        return cls(Grouped.of(probabilities, amounts), classes)._bounded()
+    def of(
+        cls,
+        probabilities: np.ndarray,
+        hits: np.ndarray,
+        weights: np.ndarray,
+        buckets: np.ndarray,
+        usual: float,
+        classes: int,
+    ) -> "Ranking":
+        """`usual` is the class's constant probability, around which the bins are finest."""
+        amounts, binned = [weights * hits, weights * ~hits, hits], None
+        if classes <= _MOST_BINNED_CLASSES:
+            offsets = _logits(probabilities) - _logits(np.array(usual))
+            bins = (_BINS / 2 + _BINS / 11 * np.arcsinh(8 * offsets)).clip(0, _BINS - 1).astype(np.intp)
+            binned = np.bincount((bins + _BINS * ~hits) * BUCKETS + buckets, weights, 2 * _BINS * BUCKETS)
+        return cls(Grouped.of(probabilities, amounts), classes, binned)._bounded()
 
     def merged(self, other: "Ranking") -> "Ranking":
         if self.rounded != other.rounded:
             return self._round().merged(other._round())
-        return Ranking(self.counts.merged(other.counts), self.classes, self.rounded)._bounded()
+        return Ranking(
+            self.counts.merged(other.counts), self.classes, merge(self.binned, other.binned), self.rounded
+        )._bounded()
 
     def _bounded(self) -> "Ranking":
         return self._round() if len(self.counts.keys) > _EXACT_SCORES / self.classes else self
@@ -36,9 +63,8 @@ class Ranking:
     def _round(self) -> "Ranking":
         if self.rounded:
             return self
-        scores = self.counts.keys.clip(1e-16, 1 - 1e-16)
-        steps = np.rint(np.log(scores / (1 - scores)) * (_STEPS_PER_LOGIT / self.classes))
-        return Ranking(Grouped.of(steps, self.counts.sums), self.classes, rounded=True)
+        steps = np.rint(_logits(self.counts.keys) * (_STEPS_PER_LOGIT / self.classes))
+        return Ranking(Grouped.of(steps, self.counts.sums), self.classes, self.binned, rounded=True)
 
     @property
     def defined(self) -> bool:
@@ -49,20 +75,29 @@ class Ranking:
         return float(self.counts.sums[0].sum() / self.counts.sums[:2].sum())
 
     def auc(self, rows: int, effective: float) -> Estimate:
-        """With DeLong's interval. `effective` is the share of the rows that count as independent."""
+        """Without bins it has DeLong's interval, for the `effective` share of rows that are independent."""
         positives, negatives = self.counts.sums[:2] / self.counts.sums[:2].sum(axis=1, keepdims=True)
         beaten = np.cumsum(negatives) - negatives / 2
         beating = 1 - np.cumsum(positives) + positives / 2
         area = float(positives @ beaten)
+        if (margin := self._margin(_binned_auc)) > 0:
+            return bounded(area, margin, 0, 1)
         hits = self.counts.sums[2].sum()
         variance = positives @ (beaten - area) ** 2 / hits + negatives @ (beating - area) ** 2 / (rows - hits)
         return bounded(area, NORMAL_95 * np.sqrt(variance / effective), 0, 1)
 
     def average_precision(self, effective: float) -> Estimate:
-        """With a binomial interval on the number of positives (Boyd, Eng and Page, 2013)."""
+        """Its interval is at least the binomial one on the number of positives (Boyd, Eng and Page, 2013)."""
         positives, negatives, hits = self.counts.sums[:, ::-1]
         precision = np.cumsum(positives) / np.cumsum(positives + negatives)
-        return proportion(float(precision @ positives / positives.sum()), hits.sum() * effective)
+        value, margin = float(precision @ positives / positives.sum()), self._margin(_binned_precision)
+        return share_within(value, margin, hits.sum() * (1 if margin > 0 else effective))
+
+    def _margin(self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> float:
+        if self.binned is None:
+            return np.nan
+        sums = self.binned.reshape(2 * _BINS, BUCKETS)
+        return jackknife(lambda it: statistic(*np.split(it[1:], 2)), np.vstack([sums.sum(axis=0), sums]))[1]
 
     def lift(self) -> list[dict[str, float]]:
         """How much of the class is among the rows that score highest."""
@@ -90,3 +125,19 @@ class Ranking:
             {"predicted": mean, **proportion(share, count)._asdict()}
             for mean, share, count in zip(expected / weight, observed / weight, rows, strict=True)
         ]
+
+
+def _logits(probabilities: np.ndarray) -> np.ndarray:
+    inside = probabilities.clip(1e-16, 1 - 1e-16)
+    return np.log(inside / (1 - inside))
+
+
+def _binned_auc(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+    """Each has a row for each bin, and a column for each estimate."""
+    beaten = negatives.cumsum(axis=0) - negatives / 2
+    return (positives * beaten).sum(axis=0) / (positives.sum(axis=0) * negatives.sum(axis=0))
+
+
+def _binned_precision(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+    found, called = (it[::-1].cumsum(axis=0) for it in (positives, positives + negatives))
+    return (positives[::-1] * found / np.maximum(called, 1e-300)).sum(axis=0) / found[-1]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tallwide.metrics.estimate import BUCKETS, NORMAL_95, Estimate, bounded, jackknife, positive, proportion
+from tallwide.metrics.estimate import BUCKETS, NORMAL_95, Estimate, bounded, jackknife, positive, share_within
 from tallwide.metrics.ranking import Ranking
 
 _LEAST_PROBABILITY = np.finfo(np.float64).eps
@@ -76,7 +76,10 @@ class Scores:
         ]
         indices = [] if not ranked else [1] if classes == 2 else range(classes)
         rankings = {
-            index: Ranking.of(predictions[:, index], outcomes == index, weights, classes) for index in indices
+            index: Ranking.of(
+                predictions[:, index], outcomes == index, weights, buckets, constant[index], classes
+            )
+            for index in indices
         }
         return cls(len(outcomes), np.vstack([*map(by_bucket, quantities), *tallies]), rankings, named)
 
@@ -124,7 +127,11 @@ class Scores:
     def loss_less(self, other: "Scores", confidence: float = 0.95) -> Estimate:
         """The paired difference from another model's loss on the same rows."""
         both = np.vstack([self._judged[:2], other._judged[:2]])
-        return bounded(*jackknife(lambda sums: self._loss(sums[:2]) - self._loss(sums[2:]), both, confidence))
+        return bounded(
+            *jackknife(
+                lambda sums: self._loss(sums[:2]) - self._loss(sums[2:]), both, confidence, skewed=False
+            )
+        )
 
     def metrics(self) -> dict[str, tuple[Estimate, float]]:
         """Each metric, the job's loss first, and what a constant prediction scores."""
@@ -150,9 +157,10 @@ class Scores:
             return statistic
 
         r2, constant_r2 = (jackknife(explained(row), self.sums) for row in (_LOSS, _CONSTANT_LOSS))
+        unexplained = positive(1 - r2[0], r2[1])
         return {
             "mae": (positive(*self._mean(_ERROR)), self._mean(_CONSTANT_ERROR)[0]),
-            "r2": (bounded(*r2, high=1), constant_r2[0]),
+            "r2": (Estimate(r2[0], 1 - unexplained.high, 1 - unexplained.low), constant_r2[0]),
         }
 
     def _class_metrics(self) -> dict[str, tuple[Estimate, float]]:
@@ -167,7 +175,7 @@ class Scores:
             precisions = np.mean([ranking.average_precision(effective) for ranking in rankings], axis=0)
             found["auc"] = (Estimate(*areas), 0.5)
             found["pr_auc"] = (Estimate(*precisions), float(np.mean([it.prevalence for it in rankings])))
-        accuracy = proportion(self._mean(_CORRECT)[0], self.rows * effective)
+        accuracy = share_within(*self._mean(_CORRECT), self.rows)
         found["accuracy"] = (accuracy, self._mean(_CONSTANT_CORRECT)[0])
         return found | {"kappa": (bounded(*jackknife(agreement, self.sums), -1, 1), 0.0)}
 

@@ -8,6 +8,7 @@ from tallwide.data.batch import LABELLED, NOT_TEST
 from tallwide.data.prepare import Prepared, prepare
 from tallwide.data.source import Source, Span
 from tallwide.data.split import TimeCut
+from tallwide.data.task import stated_task
 from tallwide.errors import InputError
 from tallwide.operations.arrivals import Inspection, inspect_arrivals, schema_faults
 from tallwide.operations.champion import Champion
@@ -110,6 +111,8 @@ def _inspect(
             champion.result["rows"][it] for it in ("train", "validation", "test")
         )
         inspection = inspect_arrivals(champion.model, profile, source, new, rewritten, rows, team)
+    if job.data.classes or stated_task(job) == "regression":
+        inspection = replace(inspection, faults=[it for it in inspection.faults if it[0].check != "classes"])
     # A job that now asks for other rows gets another number of them.
     if before["data"]["filter"] != job.public()["data"]["filter"]:
         return replace(inspection, faults=[it for it in inspection.faults if it[0].check != "rows"])

@@ -1,5 +1,6 @@
 """Comparing a new model with the current one, on rows that neither learned."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from tallwide.training.fitting import score
 from tallwide.training.train import Trained
 
 _CAME_BACK = 0.02
+_FIT_NOISE = 2
 
 
 def compare_models(
@@ -28,6 +30,11 @@ def compare_models(
 ) -> dict[str, Any] | None:
     rows = _unseen_by_both(champion, profile, prepared, settings, new, rewritten)
     paired = rows and _paired(champion.model, challenger.model, rows)
+    before, now = champion.manifest["settings"], settings.public()
+    if paired and all(before[part] == now[part] for part in ("model", "train", "preprocess", "augment")):
+        # Two fits of one job differ by chance too, which no number of test rows would show.
+        chance = _FIT_NOISE * paired["champion"] / math.sqrt(challenger.result["rows_used"])
+        paired |= {"low": paired["low"] - chance, "high": paired["high"] + chance}
     unpaired = _unpaired(champion.result, challenger.result)
     if (
         paired

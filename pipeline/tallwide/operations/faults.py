@@ -8,12 +8,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 
 from tallwide.data.batch import NOT_TEST, Batch, Columns
 from tallwide.data.pool import LocalPool
+from tallwide.data.sieves import HasClass
 from tallwide.data.values import is_null, value_hashes
 from tallwide.metrics.scores import row_losses
 from tallwide.model.ensemble import Ensemble
@@ -51,7 +52,8 @@ class Lot:
     """A sample of new rows that arrived together, and the checks on it."""
 
     def __init__(self, model: Ensemble, profile: Profile, batch: Batch, label: str) -> None:
-        self.model, self.profile, self.batch, self.label = model, profile, batch, label
+        self._known = HasClass(model.target).keeps(batch)
+        self.model, self.profile, self.batch, self.label = model, profile, batch.take(self._known), label
         self.now = distributions(batch.columns, list(profile.whole))
         self.target = model.target.name
         self.used = [it for it in self.now if profile.reliance.get(it, 0) > _USED]
@@ -59,8 +61,14 @@ class Lot:
     def faults(self, pooled: Distributions, weight: float) -> list[Fault]:
         """`pooled` describes all the new rows, of which these are the share `weight`."""
         # The first kind of fault to show also explains what the later checks would see.
-        checks = (self._unknown_classes(), self._blanks(pooled, weight), self._swaps(), self._loose_target())
-        return next(filter(None, map(list, checks)), None) or [*self._recodings(weight), *self._units()]
+        checks = (
+            self._blanks(pooled, weight),
+            self._swaps(),
+            self._loose_target(),
+            chain(self._recodings(weight), self._units()),
+        )
+        found = next(filter(None, map(list, checks)), []) if len(self.batch) >= LEAST_ROWS else []
+        return [*self._unknown_classes(), *found]
 
     @cached_property
     def before(self) -> Distributions:
@@ -100,15 +108,10 @@ class Lot:
         return float(gains.mean() / (min(explained, before.mean()) or 1))
 
     def _unknown_classes(self) -> Iterator[Fault]:
-        if self.model.target.task == "classification":
-            unknown = self.model.target.outcomes(self.batch.columns) < 0
-            if unknown.sum() >= 5 and unknown.mean() > 0.01:
-                yield Fault(
-                    "classes",
-                    self.target,
-                    f"{self.target!r} is none of the model's classes in {unknown.mean():.0%} of the rows of "
-                    f"{self.label} (a new class must be listed in data.classes)",
-                )
+        """A few stray values are only skipped."""
+        if (unknown := ~self._known).sum() >= 5 and unknown.mean() > 0.01:
+            text = f"{self.target!r} is none of the model's classes in {unknown.mean():.0%} of the rows of"
+            yield Fault("classes", self.target, f"{text} {self.label} (list a new class in data.classes)")
 
     def _blanks(self, pooled: Distributions, weight: float) -> Iterator[Fault]:
         for name in [it for it in self.used if self.profile.reliance[it] > _IMPORTANT]:
@@ -230,8 +233,6 @@ class Lot:
 
     def _fresh_tracking(self) -> tuple[float, int]:
         model, batch = self.model, self.batch
-        if model.target.task == "classification":
-            batch = batch.take(model.target.outcomes(batch.columns) >= 0)
         kinds = model.provenance.kinds | model.kinds
         names = [it for it in dict.fromkeys([*model.predictors, *self.now]) if it != self.target]
         order = pilot_order(

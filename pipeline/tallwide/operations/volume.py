@@ -37,7 +37,7 @@ def thin_rows(lot: Lot, rows: float, rows_before: int) -> Iterator[Fault]:
         return
     times = lot.batch[str(clock)].astype(np.float64)
     times = times[times > lot.profile.learned_until]
-    if len(times) < len(lot.batch) / 2:
+    if len(times) <= len(lot.batch) / 2:
         return
     length = np.ptp(times) + (np.median(steps) if np.median(steps) > 2 * np.ptp(past) / len(past) else 0)
     first = max(past[0], past[-1] - 12 * length)

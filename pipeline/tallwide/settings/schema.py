@@ -401,8 +401,9 @@ class Settings(Section):
 
     @property
     def unread(self) -> list[str]:
-        """A dropped value column is no predictor, but is still needed."""
-        return [name for name in self.data.drop if name != self.loss.value]
+        """A dropped column with another role is no predictor, but is still needed."""
+        needed = (self.loss.value, self.split.time, self.split.group, self.split.column, self.data.weight)
+        return [name for name in self.data.drop if name not in needed]
 
     @model_validator(mode="before")
     @classmethod
