@@ -13,6 +13,7 @@ import tallwide
 from conftest import make_frame
 from tallwide import InputError
 from tallwide.cli.main import main
+from tallwide.operations.distributions import Distribution
 
 pytestmark = pytest.mark.usefixtures("cluster")
 MODEL = {"rounds": 40, "learning_rate": 0.2, "max_depth": 4}
@@ -238,3 +239,28 @@ def test_a_version_without_summaries_still_refuses_a_shuffled_snapshot(tmp_path)
     rows.assign(**{model.target: np.random.default_rng(0).standard_normal(2000)}).to_parquet(tmp_path / "all")
     result = tallwide.retrain(data={"path": tmp_path / "all", "target": model.target}, store={"path": store})
     assert (result.action, result.faults[0]["check"]) == ("kept", "target")
+
+
+def test_a_stray_future_date_does_not_stop_later_rows_from_being_new(tmp_path):
+    lake = Lake(tmp_path, False)
+    lake.land(0).land(
+        1, lambda it: it.assign(at=it["at"].mask(it.index == 0, pd.Timestamp("2099-01-01")))
+    ).retrain()
+    comparison = lake.land(2).retrain().comparison
+    assert comparison["paired"] and comparison["rows"] == pytest.approx(1250, abs=3)
+
+
+def test_the_stability_index_is_small_for_like_rows_and_large_for_others():
+    def columns(seed):
+        draw = np.random.default_rng(seed)
+        yield from (
+            draw.standard_normal(5000),
+            draw.poisson(2, 5000) * 1.0,
+            draw.integers(1, 9, 5000, np.uint64),
+        )
+        yield np.where(draw.random(5000) < 0.6, 0, draw.exponential(size=5000))
+        yield np.where(draw.random(5000) < 0.3, np.nan, draw.normal(0, 30, 5000).round())
+
+    for old, new in zip(columns(0), columns(1), strict=True):
+        summary = Distribution.of(old)
+        assert summary.stability_index(new) < 0.05 and summary.stability_index(np.sort(new)[:1500]) > 0.25

@@ -6,11 +6,15 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import pandas as pd
 import pyarrow as pa
 import pytest
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
 
 import tallwide
 from conftest import QUICK, command, make_frame
@@ -159,7 +163,7 @@ def test_a_torn_copy_on_s3_is_unreadable_and_nothing_is_written_outside_out(s3, 
         patch.setattr(out.filesystem, "cp_file", torn)
         publish(out, **parts)
     assert all(name.startswith(f"{out.path}/") for name in seen)
-    for location in (str(out), f"{out}/part-[0-9].parquet", f"{s3.url}/team"):
+    for location in (str(out), f"{out}/part-[0-9].parquet", f"{s3.url}/team/*/*.parquet"):
         with pytest.raises(InputError, match="half written"):
             tallwide.inspect(location, storage=s3.options)
     with pytest.raises(InputError, match="half written"):
@@ -172,6 +176,30 @@ def test_a_torn_copy_on_s3_is_unreadable_and_nothing_is_written_outside_out(s3, 
         publish(out, **parts)
     assert out.files() == [".tallwide", *parts]
     assert len(pd.read_parquet(out.path, filesystem=out.filesystem)) == 15
+
+
+def test_writing_on_s3_needs_no_rights_outside_out(s3):
+    inner, bucket = DomainDispatcherApplication(create_backend_app), s3.url.removeprefix("s3://")
+
+    def guarded(request, respond):
+        """As a policy that allows one prefix."""
+        prefix = parse_qs(request["QUERY_STRING"]).get("prefix", [""])[0]
+        if f"{request['PATH_INFO'].rstrip('/')}/{prefix}".startswith(f"/{bucket}/team/out/") and (
+            prefix or request["PATH_INFO"] != f"/{bucket}/team/out"
+        ):
+            return inner(request, respond)
+        respond("403 Forbidden", [])
+        return [b"<Error><Code>AccessDenied</Code></Error>"]
+
+    server = make_server("127.0.0.1", 0, guarded, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    out = Folder.at(f"{s3.url}/team/out", s3.options | {"endpoint_url": f"http://127.0.0.1:{server.port}"})
+    try:
+        publish(out, old="1")
+        publish(out, True, new="2")
+    finally:
+        server.shutdown()
+    assert Folder.at(s3.url, s3.options).files() == ["team/out/.tallwide", "team/out/new"]
 
 
 @pytest.mark.parametrize("text", ['{"format": 1, "numb', "", "[]", '{"format": 1, "served": 3}'])

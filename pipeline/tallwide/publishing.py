@@ -22,6 +22,13 @@ def check_destination(out: Folder, overwrite: bool, inputs: Iterable[Folder] = (
     for source in inputs:
         if f"{source}/".startswith(f"{out}/"):
             raise InputError(f"{out} holds this job's input. Choose another --out.")
+    # To tell that a prefix is empty, s3fs asks about the name above it, which a policy may forbid. Once our
+    # staging folder is in it that cannot happen, and the files are checked again.
+    with suppress(PermissionError):
+        _check_contents(out, overwrite)
+
+
+def _check_contents(out: Folder, overwrite: bool) -> None:
     if out.filesystem.isfile(out.path):
         raise InputError(f"{out} is a file that tallwide did not write. Choose another --out.")
     present = _contents(out)
@@ -52,13 +59,14 @@ def writing(out: Folder, overwrite: bool) -> Iterator[Folder]:
     with ExitStack() as stack:
         try:
             staging = _stage(out, stack)
+            _check_contents(out, overwrite)
         except OSError as error:
             raise InputError(f"Cannot write to {out}: {error.strerror or error}.") from None
         yield staging
         names = staging.files()
-        check_destination(out, overwrite)
         if not staging.has(MARKER):
             raise TallwideError(f"Another job wrote {out} while this one was working. Run it again.")
+        _check_contents(out, overwrite)
         if staging.path.startswith(f"{out.path}/"):
             _replace_files(staging, names, out)
         else:

@@ -87,10 +87,6 @@ def list_files(location: str, options: Mapping[str, Any]) -> tuple[str, list[Fil
         raise
     except Exception as error:  # Each fsspec back end has errors of its own.
         raise InputError(storage.redact(f"Cannot list {location}: {error}", options)) from None
-    # A file or a glob does not show whether the folder that it is in is whole.
-    for folder in {root, *(posixpath.dirname(name) for name in found if name.endswith(f"/{INCOMPLETE}"))}:
-        with suppress(PermissionError):
-            Folder(filesystem, folder).check_complete()
     if path not in found:
         ours = tuple(name.removesuffix(MARKER) for name in found if name.endswith(f"/{MARKER}"))
         ours = tuple(folder for folder in ours if folder != f"{root}/")
@@ -99,6 +95,11 @@ def list_files(location: str, options: Mapping[str, Any]) -> tuple[str, list[Fil
             for name, info in found.items()
             if _is_data(name[len(root) :]) and not name.startswith(ours)
         }
+    torn = {posixpath.dirname(name) for name in found if name.endswith(f"/{INCOMPLETE}")}
+    # A file or a glob does not show whether the folder that it is in is whole.
+    for folder in torn | (set() if root.startswith("http") else {root}):
+        with suppress(PermissionError):
+            Folder(filesystem, folder).check_complete()
     files = [_file(filesystem, name, found[name]) for name in sorted(found, key=_natural_order)]
     # Hadoop and some S3 tools leave files of no bytes, which hold no rows.
     if not (files := [file for file in files if file.size]):

@@ -47,17 +47,22 @@ class ParquetContainer:
 
 
 def _batches(parquet: pq.ParquetFile, group: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """Sized by bytes. The footer gives those of plain text, but reading must show what a dictionary hides."""
+    """Sized by bytes. The footer gives those of text and lists, and reading shows what a dictionary hides."""
     wanted, about = set(columns), parquet.metadata.row_group(group)
     chunks = (about.column(index) for index in range(about.num_columns))
-    text = [it for it in chunks if it.physical_type == "BYTE_ARRAY" and it.path_in_schema in wanted]
+    varying = [
+        it
+        for it in chunks
+        if (it.physical_type.endswith("BYTE_ARRAY") or it.num_values > about.num_rows)
+        and not wanted.isdisjoint([it.path_in_schema, it.path_in_schema.partition(".")[0]])
+    ]
     size = most = batch_rows(len(columns))
-    if text:
-        most = min(most, rows_in_batch(sum(it.total_uncompressed_size for it in text) / about.num_rows))
+    if varying:
+        most = min(most, rows_in_batch(sum(it.total_uncompressed_size for it in varying) / about.num_rows))
         size = min(most, _FIRST_ROWS)
     for batch in parquet.iter_batches(size, [group], columns, use_threads=False):
         yield batch
-        if text:
+        if varying:
             parquet.reader.set_batch_size(size := min(most, rows_like(batch), _GROWTH * size))
 
 

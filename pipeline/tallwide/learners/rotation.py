@@ -12,11 +12,10 @@ from tallwide.learners.links import Link
 from tallwide.learners.matrix import encode_block, hold_block, stash_margins
 from tallwide.learners.parameters import needs_one_worker, user_parameters
 from tallwide.learners.trees import Start
-from tallwide.sizes import IDLE_WORKER_BYTES, block_row_bytes
+from tallwide.sizes import IDLE_WORKER_BYTES, block_row_bytes, block_rows
 
 _ONE_WORKER_ROWS, _ONE_WORKER_CELLS = 300_000, 8_000_000
 _PEAK_OVER_BLOCK = 1.6
-_LEAST_VALIDATION_ROWS = 20_000
 
 
 class Rotation:
@@ -39,7 +38,8 @@ class Rotation:
         lesson, pool, index = self._lesson, self.growers, step % len(self._blocks)
         if validate and not self._validation:
             assert lesson.validation
-            most = max(lesson.block_rows // 2, _LEAST_VALIDATION_ROWS)
+            usual = block_rows(len(lesson.feed.recipe.feature_columns), len(lesson.feed.target.classes))
+            most = max(lesson.block_rows, usual) // 2
             rows = lesson.validation.part(0, most / lesson.pool.count(lesson.validation))
             self._validation = self._build(rows, False, grown, 0, self._nothing)
         if index != self._index:

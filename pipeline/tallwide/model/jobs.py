@@ -126,15 +126,15 @@ def _by_origin(model: Ensemble, tally: scoring.Tally) -> dict[str, Any] | None:
         name: {
             "rows": round(it.rows * tally.rows / sum(counts.values())),
             "measured_on": it.rows,
-            **_loss(it, tally),
+            **_loss(it),
         }
         for name, it in tally.by_origin.items()
     }
     return {"unseen": None} | sides
 
 
-def _loss(scores: Scores, tally: scoring.Tally) -> dict[str, float | None]:
-    loss, sure = scores.loss, _units(tally) is None
+def _loss(scores: Scores) -> dict[str, float | None]:
+    loss, sure = scores.loss, scores.buckets >= scoring.LEAST_UNITS
     return {"loss": loss.value, "low": loss.low if sure else None, "high": loss.high if sure else None}
 
 
@@ -158,7 +158,7 @@ def evaluation(model: Ensemble, tally: scoring.Tally | None) -> dict[str, Any]:
     if tally is None:
         return report_metrics(None, model.target) | {"domain": None, "coverage": None}
     assert model.domain and tally.points
-    domain = {side: {"rows": it.rows, **_loss(it, tally)} for side, it in tally.by_side.items()}
+    domain = {side: {"rows": it.rows, **_loss(it)} for side, it in tally.by_side.items()}
     plot = {
         "training": model.domain.training_points,
         "new": tally.points.values[np.argsort(tally.points.keys)].round(2),

@@ -1,5 +1,6 @@
 """One night's work: check the new rows, train a challenger, and compare it with the champion."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -74,7 +75,7 @@ def challenge(
 
     cut = None
     if profile and profile.clock == settings.split.time:
-        cut = TimeCut(profile.learned_until, profile.tested_from)
+        cut = TimeCut(profile.learned_until if new else math.inf, profile.tested_from)
     prepared = prepare(source, settings, team, cut)
     challenger = train(prepared, settings)
     nights = [*(profile.nights if profile else []), *filter(None, [inspection.night])]

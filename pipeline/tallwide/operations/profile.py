@@ -87,6 +87,12 @@ def profile_of(
         keys += filter(None, [prepared.findings.entities])
     read = list(dict.fromkeys(name for key in keys for name in key.columns))
     sketches = pool.summarise(partial(_sketches, keys), learned, read) if keys else ()
+    until = -math.inf
+    if clock and len(quantiles):
+        # A stray date far in the future must not make every later row look old.
+        early, late = np.quantile(quantiles, [0.5, 0.998], method="higher")
+        until = float(pool.summarise(partial(_extent, clock, 2 * late - early), rows, [clock]).high)
+        quantiles = quantiles[quantiles <= until]
     return Profile(
         whole=whole,
         periods=periods,
@@ -95,7 +101,7 @@ def profile_of(
         clock=clock,
         times=quantiles,
         tested_from=prepared.splitter.test_from if split.time else None,
-        learned_until=pool.summarise(partial(_extent, clock), rows, [clock]).high if clock else -math.inf,
+        learned_until=until,
         reliance=reliance,
         tracking=tracked,
         seen=sketch_keys(pool, LABELLED),
@@ -176,5 +182,5 @@ def _sketches(keys: list[Grouping], batch: Batch) -> tuple[Sketch, ...]:
     return tuple(Sketch.of(key.hashes(batch.columns), _SIGNATURE_ROWS) for key in keys)
 
 
-def _extent(name: str, batch: Batch) -> Extent:
-    return Extent.of(batch[name])
+def _extent(name: str, limit: float, batch: Batch) -> Extent:
+    return Extent.of(batch[name][batch[name] <= limit])

@@ -39,7 +39,9 @@ def thin_rows(lot: Lot, rows: float, rows_before: int) -> Iterator[Fault]:
     times = times[times > lot.profile.learned_until]
     if len(times) <= len(lot.batch) / 2:
         return
-    length = np.ptp(times) + (np.median(steps) if np.median(steps) > 2 * np.ptp(past) / len(past) else 0)
+    length = np.ptp(np.quantile(times, [0.002, 0.998], method="nearest")) + (
+        np.median(steps) if np.median(steps) > 2 * np.ptp(past) / len(past) else 0
+    )
     first = max(past[0], past[-1] - 12 * length)
     if past[-1] - first < 1.5 * length or not length:
         return

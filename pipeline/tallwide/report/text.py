@@ -8,6 +8,7 @@ from typing import Any
 
 from tallwide.report.page import Page, figure
 
+_NO_BREAK = "\uffff"
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -15,7 +16,11 @@ def as_text(page: Page) -> str:
     width = min(shutil.get_terminal_size().columns, 100)
 
     def wrapped(text: str) -> str:
-        return textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False)
+        # A command in backticks stays on one line, so that it can be copied.
+        joined = re.sub("`[^`]*`", lambda command: command[0].replace(" ", _NO_BREAK), text)
+        return textwrap.fill(joined, width, break_long_words=False, break_on_hyphens=False).replace(
+            _NO_BREAK, " "
+        )
 
     blocks = [page.verbatim or wrapped(page.answer)]
     for section in page.sections:

@@ -282,7 +282,8 @@ class Tls(Section):
 
 class Cluster(Section):
     workers: int | None = Field(None, ge=1)
-    """Workers to start, or to wait for. Unset, a local cluster has one for each core, up to eight."""
+    """Workers to start, or to wait for. Unset, a local cluster has one for each core, up to eight,
+    and no more than leave each 1.2 GB."""
     threads: int | None = Field(None, ge=1)
     """Threads for each local worker. Unset, the cores are shared out."""
     memory_limit: str | None = None
@@ -351,7 +352,7 @@ class Retrain(Section):
     tolerance: NonNegative = 0.005
     """A new model is worse if its loss is measurably higher, and by more than this share."""
     checks: bool = True
-    """Keep the current model when the new files look broken."""
+    """Keep the current model when the new rows look broken."""
     notify: Annotated[
         list[str], BeforeValidator(lambda it: shlex.split(it) if isinstance(it, str) else it)
     ] = Field([], repr=False)

@@ -101,7 +101,7 @@ def compare(prepared: Prepared, settings: Settings, started: float) -> Trained:
             for stood in (history if racing else [])
             for name, it in stood.items()
         ],
-        "notes": common["notes"] + trained.result["notes"],
+        "notes": list(dict.fromkeys(common["notes"] + trained.result["notes"])),
     }
     return replace(trained, result=trained.result | entries)
 

@@ -79,7 +79,7 @@ class Runner:
 
     def finish(self) -> dict[str, Any]:
         """The entries that every study's result has."""
-        notes = []
+        notes = list(self.prepared.notes)
         if self.skipped:
             notes.append(
                 f"study.max_seconds left out {self.skipped} fits. Run the study again to go on from here."

@@ -63,10 +63,8 @@ def _rises(sets: Mapping[Any, Sequence[str]], pool: LocalPool, model: Ensemble) 
 
     def scores_without(columns: Sequence[str]) -> Any:
         # Rows in key order are in random order, so each one's neighbour is a random donor.
-        shuffled = batch.columns | {
-            name: np.roll(batch[name], 1) for name in columns if name in batch.columns
-        }
-        return model.scores_of(model.predict(shuffled, len(batch)), batch).plain
+        shuffled = {name: np.roll(batch[name], 1) for name in columns if name in batch.columns}
+        return model.score(batch.with_columns(shuffled), ranked=False).plain
 
     intact = scores_without([])
     return {name: scores_without(columns).loss_less(intact) for name, columns in sets.items()}

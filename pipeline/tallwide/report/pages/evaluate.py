@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_REASONS = 4
+_LINEAR_WITHIN = 10
 
 
 def page(result: Mapping[str, Any]) -> Page:
@@ -30,7 +31,7 @@ def page(result: Mapping[str, Any]) -> Page:
         )
         answer += (
             f"on which {metric} is {figure(learned['loss'])}. On the rest it is {figure(unseen['loss'])}, "
-            "which is what to expect of new rows. The figures below mix the two."
+            "which is the better guide to new rows. The other figures mix the two."
             if unseen
             else f"so its {metric} of {figure(learned['loss'])} here says little of new rows."
         ) + f" {together}"
@@ -163,6 +164,10 @@ def _domain(result: Mapping[str, Any], rows: str) -> list[Section]:
                 color=colour,
                 label=name,
             )
+        if max(abs(value) for it in new for value in it[:2]) > _LINEAR_WITHIN * 3:
+            # One stray row would otherwise squeeze all the others into a dot.
+            axes.set_xscale("symlog", linthresh=_LINEAR_WITHIN, linscale=3)
+            axes.set_yscale("symlog", linthresh=_LINEAR_WITHIN, linscale=3)
         axes.set(xlabel="first principal component, in standard deviations", ylabel="second")
         canvas.legend(loc="outside upper center", ncols=3)
 
