@@ -31,13 +31,14 @@ _USED, _IMPORTANT = 0.001, 0.01
 """Of `Profile.reliance`."""
 _JUMP = 0.25
 """In the share of rows that are null, or that hold one value."""
-_MOVED, _GROSS = 1.2, 5.0
+_MOVED, _CONVERTED, _GROSS = 1.2, 1.45, 5.0
 """Factors by which a column's values grow or shrink."""
 _STEADY_BELOW = 0.15
 """The distance between a column's periods, beyond which it has seasons."""
 _SOME_GAIN, _CLEAR_GAIN, _GAIN_BEYOND_SEASONS = 0.03, 0.1, 0.4
 """What a repair takes off the loss, as a share of what the model usually explains, or of the loss if less."""
 _LOOSE_BELOW = 0.7
+_BRIEF_MICROSECONDS = 14 * 86_400e6
 _MOST_REPAIRS, _LEAST_PERIODS = 8, 6
 
 
@@ -81,6 +82,20 @@ class Lot:
             return profile.periods[-1] if later.mean() > 0.5 else profile.whole
         return profile.whole
 
+    @cached_property
+    def is_brief(self) -> bool:
+        """A few days share their weather and their holidays, and so may differ from any longer period."""
+        clock = str(self.profile.clock)
+        if clock not in self.batch.columns or self.model.provenance.kinds.get(clock) != "time":
+            return False
+        first, last = np.nanquantile(self.batch[clock].astype(np.float64), [0.01, 0.99])
+        return bool(last - first < _BRIEF_MICROSECONDS)
+
+    def _has_seasons(self, name: str) -> bool:
+        whole, *parts = self._past(name)
+        sizes = [it.size for it in parts if it.size] or [1]
+        return max(sizes) > _CONVERTED * min(sizes) or any(it.distance(whole) > _STEADY_BELOW for it in parts)
+
     def _past(self, name: str) -> list[Distribution]:
         return [it[name] for it in self.profile.history if name in it]
 
@@ -116,7 +131,9 @@ class Lot:
     def _blanks(self, pooled: Distributions, weight: float) -> Iterator[Fault]:
         for name in [it for it in self.used if self.profile.reliance[it] > _IMPORTANT]:
             now, before, past = self.now[name], self.before[name], self._past(name)
-            nulls = now.nulls - max(it.nulls for it in past)
+            # One past outage must not excuse the next.
+            most, often = np.quantile([it.nulls for it in past], [1, 0.75])
+            nulls = max(now.nulls - most, now.nulls - often - _JUMP)
             filled = now.commonest - max(it.commonest for it in past)
             # One region's file may always lack a column. Then the new rows as a whole are as they were.
             if nulls > _JUMP and pooled[name].nulls - before.nulls > nulls * weight / 2:
@@ -138,16 +155,23 @@ class Lot:
                 tried.append((crossed / (moved[first] + moved[second]), first, second))
         for ratio, first, second in sorted(it for it in tried if it[0] < 1)[:_MOST_REPAIRS]:
             novel = min(now[name].distance(it) for name in (first, second) for it in self._past(name))
-            if ratio < novel / 2 or self._order_reversed(first, second):
+            seasonal = self._has_seasons(first) and self._has_seasons(second)
+            if ratio < novel / 2:
                 least = 0.0
+            elif seasonal and self.is_brief:
+                continue
+            elif self._order_reversed(first, second):
+                least = _SOME_GAIN
             elif ratio < 0.6:
-                least = _SOME_GAIN if novel > _STEADY_BELOW else _GAIN_BEYOND_SEASONS
+                least = _GAIN_BEYOND_SEASONS if seasonal else _SOME_GAIN
             else:
                 continue
             if self._gain({first: self.batch[second], second: self.batch[first]}) >= least:
                 text = f"{first!r} and {second!r} have changed places in {self.label}"
                 if len(now[first].quantiles) and len(before[first].quantiles):
                     text += f": {_sizes(first, now[first], before[first])}"
+                # A third column's fault can make any change look like a repair, and so leads.
+                yield from (it for it in self._units() if it.column not in (first, second))
                 yield Fault("swap", first, text)
                 return
 
@@ -206,20 +230,24 @@ class Lot:
         # A target that has merely grown is what a new model is for.
         if name == self.target:
             return gross and scaled > 0
-        if not gross and max(it.distance(past[0]) for it in past) > _STEADY_BELOW:
-            return bool(before.quantiles[0] >= 0 and scaled > _GAIN_BEYOND_SEASONS)
+        if not gross and self._has_seasons(name):
+            return bool(before.quantiles[0] >= 0 and scaled > _GAIN_BEYOND_SEASONS and not self.is_brief)
         # Far enough out, only a repair that ruins the model shows that the world has really moved.
         if gross and self._gain({name: values * past[0].size / now.size}) >= (
             -1 if beyond > 1.6 * _GROSS else 0
         ):
             return True
         gain = max(scaled, self._gain({name: _by_quantiles(values, now, before)}))
-        return gain >= 0 if gross else gain > _CLEAR_GAIN
+        far = _rescaled(now, before, _CONVERTED) or now.distance(before) > 2 * _STEADY_BELOW
+        return gain >= 0 if gross else gain > (_CLEAR_GAIN if far else _GAIN_BEYOND_SEASONS)
 
     def _loose_target(self) -> Iterator[Fault]:
         """The model no longer tracks the target, and a fresh model cannot track it either."""
         usual, now = self.profile.tracking, tracking(self.model, self.batch)
         if now + _SURE / math.sqrt(len(self.batch)) > _LOOSE_BELOW * usual:
+            return
+        # Within a calm day the target hardly varies, and so hardly tracks anything.
+        if self.is_brief and self._as_it_is.mean() < self.profile.loss:
             return
         fresh, judged = self._fresh_tracking()
         # A fresh model on few rows is not held to the standard of one that had many.
@@ -264,8 +292,8 @@ def _on_another_grid(step: float, past: list[float]) -> bool:
     return bool(factors) and all(it > _MOVED and abs(it - round(it)) > 0.02 for it in factors)
 
 
-def _rescaled(now: Distribution, before: Distribution) -> bool:
-    return bool(now.size and before.size and max(now.size / before.size, before.size / now.size) > _MOVED)
+def _rescaled(now: Distribution, before: Distribution, by: float = _MOVED) -> bool:
+    return bool(now.size and before.size and max(now.size / before.size, before.size / now.size) > by)
 
 
 def _by_quantiles(values: np.ndarray, now: Distribution, before: Distribution) -> np.ndarray:

@@ -11,6 +11,7 @@ from tallwide.data.batch import LABELLED, NOT_TEST, TEST, Batch, Selection
 from tallwide.data.entities import Grouping
 from tallwide.data.prepare import Prepared
 from tallwide.data.values import ranks, value_hashes
+from tallwide.metrics.scores import row_losses
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.provenance import Sketch
 from tallwide.operations.distributions import Distributions, distributions
@@ -54,7 +55,8 @@ class Profile(Learned):
     reliance: dict[str, float]
     """For each predictor, the share of the predictions' variance that shuffling it moves."""
     tracking: float
-    """On its test rows."""
+    loss: float
+    """Both on its test rows. The loss is the mean squared error or the log loss."""
     seen: Sketch
     """The keys of all its rows."""
     signatures: list[Signature]
@@ -73,7 +75,7 @@ def profile_of(
     clock = split.time or settings.retrain.window_column or (times[0] if len(times) == 1 else None)
     clock = clock if clock in prepared.roles.kinds else None
     held_out = TEST if pool.count(TEST) else NOT_TEST
-    tracked, reliance = pool.on_sample(partial(_tested, tested), held_out, tested.columns, _TESTED_ROWS)
+    tracked, loss, reliance = pool.on_sample(partial(_tested, tested), held_out, tested.columns, _TESTED_ROWS)
 
     names = sorted(prepared.roles.predictors, key=lambda name: -reliance.get(name, -1))
     names = [target, *(it for it in names if it not in calendar.columns)][:_MOST_COLUMNS]
@@ -104,6 +106,7 @@ def profile_of(
         learned_until=until,
         reliance=reliance,
         tracking=tracked,
+        loss=loss,
         seen=sketch_keys(pool, LABELLED),
         signatures=[Signature(key=key, learned=it) for key, it in zip(keys, sketches, strict=True)],
     )
@@ -140,7 +143,7 @@ class NotLearned:
         return np.array([(sketch.holds(hashes) & (hashes != 0)).sum(), sketch.covers(hashes).sum()])
 
 
-def _tested(model: Ensemble, batch: Batch) -> tuple[float, dict[str, float]]:
+def _tested(model: Ensemble, batch: Batch) -> tuple[float, float, dict[str, float]]:
     few = batch.take(slice(min(_SHUFFLED_ROWS, model.batch_rows)))
     predictions = model.predict(few.columns, len(few))
     spread = 2 * predictions.var(axis=0).sum() or 1
@@ -148,7 +151,9 @@ def _tested(model: Ensemble, batch: Batch) -> tuple[float, dict[str, float]]:
     for name in model.predictors:
         moved = model.predict(few.columns | {name: np.roll(few[name], 1)}, len(few)) - predictions
         reliance[name] = float((moved**2).sum(axis=1).mean() / spread)
-    return tracking(model, batch.take(slice(model.batch_rows))), reliance
+    batch = batch.take(slice(model.batch_rows))
+    losses = row_losses(model.predict(batch.columns, len(batch)), model.target.outcomes(batch.columns))
+    return tracking(model, batch), float(losses.mean()), reliance
 
 
 def _summaries(

@@ -9,8 +9,8 @@ import numpy as np
 from tallwide.operations.faults import Fault, Lot
 from tallwide.operations.profile import Profile
 
-_SHRUNK_BELOW, _THIN_BELOW, _FEW_BELOW = 0.7, 0.6, 0.3
-_LEAST_USUAL_ROWS, _LEAST_LOADS = 500, 2
+_SHRUNK_BELOW, _THIN_BELOW, _BRIEFLY_THIN_BELOW, _FEW_BELOW = 0.7, 0.6, 0.4, 0.3
+_LEAST_USUAL_ROWS, _LEAST_LOADS = 200, 2
 _DATED = re.compile(r"(19|20)\d\d[-/_]?[01]\d|\b(month|week|day)=")
 
 
@@ -48,7 +48,11 @@ def thin_rows(lot: Lot, rows: float, rows_before: int) -> Iterator[Fault]:
     ends = np.linspace(first + length, past[-1], 100)
     counts = past.searchsorted(ends, side="right") - past.searchsorted(ends - length, side="right")
     usual = np.quantile(counts, 0.1) * rows_before / len(past)
-    if np.quantile(counts, 0.1) >= 20 and usual >= _LEAST_USUAL_ROWS and rows < _THIN_BELOW * usual:
+    if (
+        np.quantile(counts, 0.1) >= 20
+        and usual >= _LEAST_USUAL_ROWS
+        and rows < usual * (_BRIEFLY_THIN_BELOW if lot.is_brief else _THIN_BELOW)
+    ):
         text = (
             f"{lot.label} has {rows:,.0f} rows for a span of {clock!r} that used to have {usual:,.0f} or more"
         )
