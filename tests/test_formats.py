@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 import tallwide
+from tallwide.operations.champion import Champion
+from tallwide.operations.profile import Profile
+from tallwide.output import Folder
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -31,3 +34,17 @@ def test_a_store_can_still_be_changed(store, tmp_path):
     assert (tallwide.models(copy).current, tallwide.models(copy, "rollback").current) == (second, first)
     saved = json.loads((copy / "versions" / first / "result.json").read_text())
     assert "RMSE" in tallwide.Result(saved["command"], saved).to_html()
+
+
+def test_a_saved_event_and_a_stores_summaries_and_exclusions_still_open():
+    model, store = tallwide.load(FORMATS / "3" / "event"), FORMATS / "3" / "store"
+    assert (model.classes, model.event) == (["fraud", "ok"], "fraud")
+    listed = tallwide.models(store)
+    assert listed.excluded == ["/srv/example/nights/2.parquet"]
+    champion = Champion.load(Folder.at(store / "versions" / listed.current, {}))
+    profile = Profile.model_validate_json(champion.profile)
+    assert (profile.clock, profile.nights[0].rows, len(champion.model.provenance.learned.hashes)) == (
+        "when",
+        300,
+        600,
+    )
