@@ -264,3 +264,20 @@ def test_the_stability_index_is_small_for_like_rows_and_large_for_others():
     for old, new in zip(columns(0), columns(1), strict=True):
         summary = Distribution.of(old)
         assert summary.stability_index(new) < 0.05 and summary.stability_index(np.sort(new)[:1500]) > 0.25
+
+
+def test_two_faults_are_both_named_and_one_command_accepts_them(lake):
+    result = lake.land(3, lambda it: it.assign(b=np.nan, miles=it.miles * 100)).retrain()
+    assert [(it["check"], it["column"]) for it in result.faults] == [("nulls", "b"), ("unit", "miles")]
+    tallwide.models(lake.store, "accept")
+    assert not lake.retrain().faults
+
+
+def test_a_day_whose_labels_have_not_arrived_is_broken(tmp_path):
+    def day(index, late=False):
+        at = pd.Timestamp("2024-01-01") + pd.Timedelta(days=index)
+        return lambda it: it.assign(at=at, y=(it.y > 6) & (not late))
+
+    lake = Lake(tmp_path, False)
+    lake.land(0, day(0)).land(1, day(1)).land(2, day(2)).retrain()
+    assert lake.land(3, day(3, late=True)).retrain().faults[0]["check"] == "target"

@@ -58,7 +58,7 @@ def find_calendar(
                 parts[name] = part
         if _are_written_dates(levels.get(name)):
             parts[name] = "year"
-    few = {name: count for name in kinds if times and 1 < (count := len(np.unique(sample[name]))) <= 366}
+    few = {name: count for name in kinds if times and (count := len(np.unique(sample[name]))) <= 366}
     for time in sorted(times, key=lambda name: (name != clock, name))[:_MOST_CLOCKS]:
         local = local_times(sample[time], zones.get(time))
         for part in _PARTS if len(local) >= _LEAST_ROWS else []:
@@ -66,7 +66,9 @@ def find_calendar(
             count = len(np.unique(values))
             for name in [it for it in few.keys() - parts.keys() - set(times) if few[it] == count]:
                 codes = np.unique(sample[name], return_inverse=True)[1]
-                if 5 * count < len(codes) and len(np.unique(codes * 10_000 + values)) == count:
+                same = 5 * count < len(codes) and len(np.unique(codes * 10_000 + values)) == count
+                # Any constant goes with another, unless it is this very year.
+                if same and (count > 1 or (part == "year" and sample[name][0] == values[0])):
                     parts[name] = part
     advancing = {name for name, part in parts.items() if part == "year"}
     if clock:

@@ -79,7 +79,7 @@ def evaluate_source(
         raise InputError(f"{source.name} has no row with a usable {target.name!r} to evaluate on.")
     notes = interval_notes(model, total) + _input_notes(model, source, total)
     by_origin = _by_origin(model, total)
-    if not by_origin and not _can_tell(model) and any(file in trained_on for file in source.files):
+    if not by_origin and not _can_tell(model) and _share_a_file(trained_on, source.files):
         notes.append(
             "The model was trained on these files, and cannot tell its rows from others like them. These "
             "metrics flatter it: those of `train` are from rows that it did not learn."
@@ -109,6 +109,11 @@ def _evaluate_partition(
     batches = reader.batches(model, partition, number, payloads)
     tallies = (replace(scoring.evaluate_batch(model, it), skipped=skipped) for it, skipped in batches)
     return merge_all(tallies) or scoring.Tally()
+
+
+def _share_a_file(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> bool:
+    by_path = {file["path"]: file for file in first}
+    return any(by_path.get(file["path"]) == file for file in second)
 
 
 def _can_tell(model: Ensemble) -> bool:

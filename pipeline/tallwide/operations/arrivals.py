@@ -33,11 +33,38 @@ _DRIFTED = 0.25
 
 
 @dataclass(frozen=True)
+class Files:
+    """A table's rows, by whether the current model has seen their files."""
+
+    old: list[Span]
+    new: list[Span]
+    rewritten: bool
+    """Some of the model's files have changed or gone, so the new ones may hold their rows."""
+
+    @classmethod
+    def of(cls, source: Source, known: list[dict[str, Any]]) -> "Files":
+        seen = {tuple(sorted(file.items())) for file in known}
+        unchanged = {file["path"] for file in source.files if tuple(sorted(file.items())) in seen}
+        old, new = (
+            [it for it in source.spans if (str(it.container) in unchanged) == side] for side in (True, False)
+        )
+        return cls(old, new, len(unchanged) < len(known))
+
+    @property
+    def new_paths(self) -> list[str]:
+        return _paths(self.new)
+
+
+@dataclass(frozen=True)
 class Inspection:
     faults: list[tuple[Fault, list[str]]] = field(default_factory=list)
     """Each with the paths of the files that it is in."""
     columns: list[dict[str, Any]] = field(default_factory=list)
     night: Night | None = None
+
+    def without(self, passed: list[list[str]]) -> "Inspection":
+        """`passed` holds checks with their columns."""
+        return replace(self, faults=[it for it in self.faults if [it[0].check, it[0].column] not in passed])
 
     @property
     def notes(self) -> list[str]:
@@ -81,12 +108,11 @@ def inspect_arrivals(
     model: Ensemble,
     profile: Profile,
     source: Source,
-    new: list[Span],
-    rewritten: bool,
+    files: Files,
     rows_before: int,
     team: Team,
 ) -> Inspection:
-    """`new` holds the files that the model has not seen. If others have gone, these may hold their rows."""
+    new, rewritten = files.new, files.rewritten
     if not new:
         return Inspection()
     reader = LabelledReader.of(model, source.schema, Split(group=False))
@@ -117,9 +143,13 @@ def inspect_arrivals(
     )
     faults: list[tuple[Fault, list[str]]] = []
     for label, each in zip(lots, found, strict=True):
-        paths = list(dict.fromkeys(str(span.container) for span in runs.get(label, new)))
+        paths = _paths(runs.get(label, new))
         faults += [(fault, paths) for fault in each if label in runs or not any(found[:-1])]
     return Inspection(faults, columns, night)
+
+
+def _paths(spans: list[Span]) -> list[str]:
+    return list(dict.fromkeys(str(span.container) for span in spans))
 
 
 def _runs(spans: list[Span]) -> dict[str, list[Span]]:

@@ -7,18 +7,18 @@ from typing import Any
 from tallwide import progress
 from tallwide.data.batch import LABELLED, NOT_TEST
 from tallwide.data.prepare import Prepared, prepare
-from tallwide.data.source import Source, Span
+from tallwide.data.source import Source
 from tallwide.data.split import TimeCut
 from tallwide.data.task import stated_task
 from tallwide.errors import InputError
-from tallwide.operations.arrivals import Inspection, inspect_arrivals, schema_faults
+from tallwide.operations.arrivals import Files, Inspection, inspect_arrivals, schema_faults
 from tallwide.operations.champion import Champion
 from tallwide.operations.comparison import compare_models, verdict
 from tallwide.operations.faults import Fault
 from tallwide.operations.profile import Night, Profile, profile_of
 from tallwide.operations.volume import few_rows, shrinkage
 from tallwide.operations.window import latest_rows
-from tallwide.settings.schema import Settings
+from tallwide.settings.schema import Settings, Split
 from tallwide.team import Team
 from tallwide.training.checks import check_cluster
 from tallwide.training.recording import with_provenance
@@ -39,96 +39,85 @@ class Decision:
 
 
 def challenge(
-    champion: Champion | None, accepted: list[list[str]], settings: Settings, source: Source, team: Team
+    champion: Champion | None, accepted: list[list[str]], job: Settings, source: Source, team: Team
 ) -> Decision:
     """`accepted` holds the check and the column of each fault that may pass."""
-    source = latest_rows(source, settings, team)
-    check_cluster(source, settings, team)
+    source = latest_rows(source, job, team)
+    check_cluster(source, job, team)
     if champion is None:
-        prepared = prepare(source, settings, team)
-        return _finished(
-            Decision(True, "There was no current model of this target.", train(prepared, settings)),
-            prepared,
-            settings,
-            [],
-        )
+        prepared = prepare(source, job, team)
+        first = Decision(True, "There was no current model of this target.", _train(prepared, job))
+        return _finished(first, prepared, job, [])
 
-    job, settings = settings, champion.pinned(settings)
-    unchanged = {file["path"] for file in source.files if file in champion.files}
-    old, new = (
-        [it for it in source.spans if (str(it.container) in unchanged) == side] for side in (True, False)
-    )
-    rewritten = len(unchanged) < len(champion.files)
-    profile, inspection = champion.profile and Profile.model_validate_json(champion.profile), Inspection()
-    if faults := list(schema_faults(champion.model, source.schema)) if settings.retrain.checks else []:
-        inspection = Inspection([(it, _paths(new)) for it in faults])
-    elif settings.retrain.checks:
+    settings, files = champion.pinned(job), Files.of(source, champion.files)
+    profile = Profile.model_validate_json(champion.profile) if champion.profile else None
+    inspection = Inspection()
+    if job.retrain.checks and (faults := list(schema_faults(champion.model, source.schema))):
+        inspection = Inspection([(it, files.new_paths) for it in faults])
+    elif job.retrain.checks:
         with progress.stage("Checking the new rows"):
-            if not profile and old and new:
-                champion, profile = _profiled(champion, replace(source, spans=old), settings, team)
-            inspection = _inspect(champion, profile or None, job, source, new, rewritten, team)
-    inspection = replace(
-        inspection, faults=[it for it in inspection.faults if [it[0].check, it[0].column] not in accepted]
-    )
-    if inspection.faults:
+            if not profile and files.old and files.new:
+                champion, profile = _profiled(champion, replace(source, spans=files.old), settings, team)
+            inspection = _inspect(champion, profile, job, source, files, team)
+    if (inspection := inspection.without(accepted)).faults:
         return Decision(False, inspection=inspection)
 
-    cut = None
-    if profile and profile.clock == settings.split.time:
-        cut = TimeCut(profile.learned_until if new else math.inf, profile.tested_from)
+    cut = TimeCut()
+    if profile and profile.clock == job.split.time:
+        cut = TimeCut(profile.learned_until if files.new else math.inf, profile.tested_from)
     prepared = prepare(source, settings, team, cut)
-    challenger = train(prepared, settings)
-    nights = [*(profile.nights if profile else []), *filter(None, [inspection.night])]
+    challenger, comparison = _train(prepared, settings), None
     if challenger.model.target.task != champion.model.target.task:
-        return _finished(
-            Decision(True, "The job has changed the task.", challenger, inspection=inspection),
-            prepared,
-            settings,
-            nights,
-        )
-    fault = _collapse(champion.result, challenger.result) if job.retrain.checks and not profile else None
-    if fault and [fault.check, fault.column] not in accepted:
-        return Decision(False, inspection=Inspection([(fault, _paths(new))]))
-    with progress.stage("Comparing with the current model"):
-        comparison = compare_models(champion, profile or None, challenger, prepared, settings, new, rewritten)
-    promote, reason = verdict(comparison, settings.retrain.tolerance)
+        promote, reason = True, "The job has changed the task."
+    else:
+        fault = _collapse(champion.result, challenger.result) if job.retrain.checks and not profile else None
+        if fault and (late := Inspection([(fault, files.new_paths)]).without(accepted)).faults:
+            return Decision(False, inspection=late)
+        with progress.stage("Comparing with the current model"):
+            comparison = compare_models(champion, profile, challenger, prepared, settings, files)
+        promote, reason = verdict(comparison, job.retrain.tolerance)
+    nights = [*(profile.nights if profile else []), *filter(None, [inspection.night])]
     return _finished(
-        Decision(promote, reason, challenger, None, comparison, inspection), prepared, settings, nights
+        Decision(promote, reason, challenger, None, comparison, inspection), prepared, job, nights
     )
+
+
+def _train(prepared: Prepared, settings: Settings) -> Trained:
+    if settings.split.time and (seconds := settings.train.max_seconds):
+        # A time split fits twice, and a promotion once more.
+        shorter = settings.train.model_copy(update={"max_seconds": seconds * 2 / 3})
+        settings = settings.model_copy(update={"train": shorter})
+    return train(prepared, settings)
 
 
 def _inspect(
-    champion: Champion,
-    profile: Profile | None,
-    job: Settings,
-    source: Source,
-    new: list[Span],
-    rewritten: bool,
-    team: Team,
+    champion: Champion, profile: Profile | None, job: Settings, source: Source, files: Files, team: Team
 ) -> Inspection:
-    before, inspection = champion.manifest["settings"], Inspection()
+    inspection, counts = Inspection(), list(shrinkage(champion.files, source.files))
     if profile:
-        rows = champion.result.get("rows_learned") or sum(
-            champion.result["rows"][it] for it in ("train", "validation", "test")
+        inspection = inspect_arrivals(champion.model, profile, source, files, champion.rows, team)
+        if inspection.night and inspection.night.rows and not job.data.filter:
+            counts += few_rows(profile, champion.files, source.name, inspection.night.rows)
+    if all(fault.check != "rows" for fault, _ in inspection.faults):
+        inspection = replace(
+            inspection, faults=[*inspection.faults, *((it, files.new_paths) for it in counts[:1])]
         )
-        inspection = inspect_arrivals(champion.model, profile, source, new, rewritten, rows, team)
-    if job.data.classes or stated_task(job) == "regression":
-        inspection = replace(inspection, faults=[it for it in inspection.faults if it[0].check != "classes"])
-    # A job that now asks for other rows gets another number of them.
-    if before["data"]["filter"] != job.public()["data"]["filter"]:
-        return replace(inspection, faults=[it for it in inspection.faults if it[0].check != "rows"])
-    counts = list(shrinkage(champion.files, source.files))
-    if profile and inspection.night and inspection.night.rows and not job.data.filter:
-        counts += few_rows(profile, champion.files, source.name, inspection.night.rows)
-    if any(fault.check == "rows" for fault, _ in inspection.faults):
-        return inspection
-    return replace(inspection, faults=[*inspection.faults, *((it, _paths(new)) for it in counts[:1])])
+    # What the job itself has chosen is no fault.
+    chosen = (
+        [["classes", str(job.data.target)]] if job.data.classes or stated_task(job) == "regression" else []
+    )
+    if champion.manifest["settings"]["data"]["filter"] != job.public()["data"]["filter"]:
+        chosen.append(["rows", ""])
+    return inspection.without(chosen)
 
 
 def _profiled(
     champion: Champion, old: Source, settings: Settings, team: Team
 ) -> tuple[Champion, Profile | None]:
     """For a version of store format 1, from those of its files that are still there."""
+    saved = champion.manifest["settings"]
+    split = Split(**saved["split"] | {"group": saved["split"]["group"] or False})
+    settings = settings.model_copy(update={"seed": saved["seed"], "split": split})
     try:
         prepared = prepare(old, settings, team)
     except InputError:
@@ -165,7 +154,3 @@ def _finished(decision: Decision, prepared: Prepared, settings: Settings, nights
     with progress.stage("Summarising the rows"):
         profile = profile_of(tested, prepared, settings, learned, nights)
     return replace(decision, challenger=trained, profile=profile)
-
-
-def _paths(spans: list[Span]) -> list[str]:
-    return list(dict.fromkeys(str(span.container) for span in spans))

@@ -41,6 +41,10 @@ class Champion:
     def files(self) -> list[dict[str, Any]]:
         return self.manifest["files"]
 
+    @property
+    def rows(self) -> int:
+        return sum(count for side, count in self.result["rows"].items() if side != "skipped")
+
     def pinned(self, settings: Settings) -> Settings:
         """The job with the served task, classes and event wherever it names none of its own."""
         target, data = self.model.target, settings.data

@@ -6,9 +6,9 @@ from typing import Any
 
 from tallwide.data.batch import TEST
 from tallwide.data.prepare import Prepared, prepare
-from tallwide.data.source import Span
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.scoring import LEAST_UNITS
+from tallwide.operations.arrivals import Files
 from tallwide.operations.champion import Champion
 from tallwide.operations.profile import NotLearned, Profile
 from tallwide.settings.schema import Settings
@@ -25,10 +25,9 @@ def compare_models(
     challenger: Trained,
     prepared: Prepared,
     settings: Settings,
-    new: list[Span],
-    rewritten: bool,
+    files: Files,
 ) -> dict[str, Any] | None:
-    rows = _unseen_by_both(champion, profile, prepared, settings, new, rewritten)
+    rows = _unseen_by_both(champion, profile, prepared, settings, files)
     paired = rows and _paired(champion.model, challenger.model, rows)
     before, now = champion.manifest["settings"], settings.public()
     if paired and all(before[part] == now[part] for part in ("model", "train", "preprocess", "augment")):
@@ -39,7 +38,7 @@ def compare_models(
     if (
         paired
         and unpaired
-        and rewritten
+        and files.rewritten
         and rows is prepared
         and not (settings.split.time or settings.split.group or settings.split.column)
     ):
@@ -55,8 +54,7 @@ def _unseen_by_both(
     profile: Profile | None,
     prepared: Prepared,
     settings: Settings,
-    new: list[Span],
-    rewritten: bool,
+    files: Files,
 ) -> Prepared | None:
     """Rows whose test side neither model was trained on."""
     model, kinds, types = champion.model, prepared.roles.kinds, prepared.source.schema.types
@@ -74,19 +72,21 @@ def _unseen_by_both(
     same_rule = (before["seed"], before["split"]) == (now["seed"], now["split"])
     if same_rule and (split.group or split.time):
         return prepared
-    # A row's side follows its content, which is the same unless other columns are read, or old files gained
-    # some.
+    # A row's side follows its content or its entity, which are the same unless other columns are read, old
+    # files gained some, or other entities are found.
     same_choice = all(
         before["data"][name] == now["data"][name] for name in ("drop", "columns", "categorical", "weight")
     )
-    same_content = same_choice and (set(champion.result["columns_read"]) == set(kinds) or not rewritten)
+    same_content = same_choice and (set(champion.result["columns_read"]) == set(kinds) or not files.rewritten)
+    keys = [it and it.columns for it in (model.provenance.grouping, prepared.splitter.grouping)]
+    same_content &= keys[0] == keys[1]
     if profile and (told := _without_learned(profile, prepared)):
         return told
     if same_rule and same_content:
         return prepared
-    if not new or rewritten or split.time:
+    if not files.new or files.rewritten or split.time:
         return None
-    return prepare(replace(prepared.source, spans=new), settings, prepared.pool.team)
+    return prepare(replace(prepared.source, spans=files.new), settings, prepared.pool.team)
 
 
 def _without_learned(profile: Profile, prepared: Prepared) -> Prepared | None:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, combinations
+from itertools import combinations
 
 import numpy as np
 
@@ -39,7 +39,7 @@ _SOME_GAIN, _CLEAR_GAIN, _GAIN_BEYOND_SEASONS = 0.03, 0.1, 0.4
 """What a repair takes off the loss, as a share of what the model usually explains, or of the loss if less."""
 _LOOSE_BELOW = 0.7
 _BRIEF_MICROSECONDS = 14 * 86_400e6
-_MOST_REPAIRS, _LEAST_PERIODS = 8, 6
+_MOST_REPAIRS, _LEAST_PERIODS, _LEAST_EVENTS = 8, 6, 20
 
 
 @dataclass(frozen=True)
@@ -61,26 +61,28 @@ class Lot:
 
     def faults(self, pooled: Distributions, weight: float) -> list[Fault]:
         """`pooled` describes all the new rows, of which these are the share `weight`."""
-        # The first kind of fault to show also explains what the later checks would see.
-        checks = (
-            self._blanks(pooled, weight),
-            self._swaps(),
-            self._loose_target(),
-            chain(self._recodings(weight), self._units()),
-        )
-        found = next(filter(None, map(list, checks)), []) if len(self.batch) >= LEAST_ROWS else []
-        return [*self._unknown_classes(), *found]
+        if len(self.batch) < LEAST_ROWS:
+            return list(self._unknown_classes())
+        found, (swap, swapped) = list(self._blanks(pooled, weight)), self._swap()
+        # Blank or swapped columns would explain a loose target, and with one no repair means anything.
+        if not (found or swap) and (loose := self._loose_target()):
+            return [*self._unknown_classes(), loose]
+        named = {*swapped, *(it.column for it in found)}
+        found += [it for it in (*self._recodings(weight), *self._units()) if it.column not in named]
+        # A swap comes last, since a fault in a third column can make any change look like a repair.
+        return [*self._unknown_classes(), *found, *filter(None, [swap])]
 
     @cached_property
     def before(self) -> Distributions:
-        """The latest like rows: last night's, or the last period's if these come after it."""
+        """The latest like rows: last night's or the last period's, unless these belong to earlier times."""
         profile = self.profile
+        if profile.clock in self.batch.columns:
+            later = self.batch[str(profile.clock)] > profile.learned_until
+            if later.mean() <= 0.5:
+                return profile.whole
         if profile.nights and profile.nights[-1].columns.keys() >= self.now.keys():
             return profile.nights[-1].columns
-        if profile.periods and profile.clock in self.batch.columns:
-            later = self.batch[profile.clock] > profile.learned_until
-            return profile.periods[-1] if later.mean() > 0.5 else profile.whole
-        return profile.whole
+        return profile.periods[-1] if profile.periods else profile.whole
 
     @cached_property
     def is_brief(self) -> bool:
@@ -145,7 +147,7 @@ class Lot:
             text = f"{name!r} is {value} in {share:.0%} of the rows of {self.label}, up from {usual:.0%}"
             yield Fault("nulls", name, text)
 
-    def _swaps(self) -> Iterator[Fault]:
+    def _swap(self) -> tuple[Fault | None, tuple[str, ...]]:
         now, before, tried = self.now, self.before, []
         moved = {it: now[it].distance(before[it]) for it in now if it != self.target}
         for pair in combinations([it for it in moved if moved[it] > 0.1], 2):
@@ -170,10 +172,8 @@ class Lot:
                 text = f"{first!r} and {second!r} have changed places in {self.label}"
                 if len(now[first].quantiles) and len(before[first].quantiles):
                     text += f": {_sizes(first, now[first], before[first])}"
-                # A third column's fault can make any change look like a repair, and so leads.
-                yield from (it for it in self._units() if it.column not in (first, second))
-                yield Fault("swap", first, text)
-                return
+                return Fault("swap", first, text), (first, second)
+        return None, ()
 
     def _order_reversed(self, first: str, second: str) -> bool:
         """One was above the other in every season, and is now below it by as much."""
@@ -241,23 +241,30 @@ class Lot:
         far = _rescaled(now, before, _CONVERTED) or now.distance(before) > 2 * _STEADY_BELOW
         return gain >= 0 if gross else gain > (_CLEAR_GAIN if far else _GAIN_BEYOND_SEASONS)
 
-    def _loose_target(self) -> Iterator[Fault]:
+    def _loose_target(self) -> Fault | None:
         """The model no longer tracks the target, and a fresh model cannot track it either."""
         usual, now = self.profile.tracking, tracking(self.model, self.batch)
-        if now + _SURE / math.sqrt(len(self.batch)) > _LOOSE_BELOW * usual:
-            return
+        # A rare class that happens to be absent tracks nothing either.
+        others = len(self.batch) * (1 - self.before[self.target].commonest)
+        if others < _LEAST_EVENTS or now + _SURE / math.sqrt(len(self.batch)) > _LOOSE_BELOW * usual:
+            return None
         # Within a calm day the target hardly varies, and so hardly tracks anything.
-        if self.is_brief and self._as_it_is.mean() < self.profile.loss:
-            return
+        if (
+            self.is_brief
+            and self._as_it_is.mean() < self.profile.loss
+            and self.now[self.target].commonest < 1
+        ):
+            return None
         fresh, judged = self._fresh_tracking()
         # A fresh model on few rows is not held to the standard of one that had many.
-        if fresh < max(_LOOSE_BELOW * usual * min(1, math.sqrt(judged / 1_000)), _SURE / math.sqrt(judged)):
-            yield Fault(
-                "target",
-                self.target,
-                f"{self.target!r} has come loose from the predictors in {self.label}, as after a bad join: "
-                f"its correlation with the predictions was {usual:.2f} and is {now:.2f}",
-            )
+        if fresh >= max(_LOOSE_BELOW * usual * min(1, math.sqrt(judged / 1_000)), _SURE / math.sqrt(judged)):
+            return None
+        return Fault(
+            "target",
+            self.target,
+            f"{self.target!r} has come loose from the predictors in {self.label}, as after a bad join: "
+            f"its correlation with the predictions was {usual:.2f} and is {now:.2f}",
+        )
 
     def _fresh_tracking(self) -> tuple[float, int]:
         model, batch = self.model, self.batch
@@ -275,7 +282,7 @@ class Lot:
 
 def _is_filler(value: float, before: Distribution) -> bool:
     """As 0 or -999 stands for a null, unlike the number of the one shop that a file is about."""
-    return bool(before.shares.sum() < 0.5 or not before.shares_of(np.array([value]))[0] or value <= 0)
+    return bool(before.shares.sum() < 0.5 or value <= 0 or value in (99, 999, 9999))
 
 
 def _sizes(name: str, now: Distribution, before: Distribution) -> str:

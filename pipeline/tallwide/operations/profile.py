@@ -78,7 +78,10 @@ def profile_of(
     tracked, loss, reliance = pool.on_sample(partial(_tested, tested), held_out, tested.columns, _TESTED_ROWS)
 
     names = sorted(prepared.roles.predictors, key=lambda name: -reliance.get(name, -1))
-    names = [target, *(it for it in names if it not in calendar.columns)][:_MOST_COLUMNS]
+    ignored = calendar.columns | {
+        it for it, why in tested.members[0].recipe.left_out.items() if why == "an identifier"
+    }
+    names = [target, *(it for it in names if it not in ignored)][:_MOST_COLUMNS]
     columns, rows = list(dict.fromkeys([*names, *filter(None, [clock])])), learned if split.time else LABELLED
     sample = pool.gather(rows, columns, min(_SAMPLE_ROWS, gathered_rows(len(columns))))
     whole, periods, quantiles = team.result(team.submit(partial(_summaries, names, clock), sample))
