@@ -5,10 +5,12 @@ Loopback's counters are read around two fits that differ only in their number of
 
 import argparse
 import math
+import tempfile
 from pathlib import Path
 
 import psutil
 
+from hosts import Hosts
 from measure import DEFAULT_FOLDER, record, tallwide
 from tables import write_table
 
@@ -17,17 +19,12 @@ _PROJECTED_ROWS, _BYTES_PER_SECOND, _LATENCY_SECONDS = 100_000_000, 10e9 / 8, 1e
 
 
 def traffic(data: Path, workers: int, rounds: int) -> tuple[float, float, float]:
-    before = psutil.net_io_counters(pernic=True)["lo"]
-    settings = {
-        "model_rounds": rounds,
-        "train_predictors": "all",
-        "cluster_threads": 1,
-        "importance_columns": 0,
-    }
-    run = tallwide(
-        "train", data, "--target=y", "--drop=split", "--workers", workers, split_test=0, **settings
-    )
-    after = psutil.net_io_counters(pernic=True)["lo"]
+    settings = {"model_rounds": rounds, "train_predictors": "all", "importance_columns": 0, "split_test": 0}
+    # Not a local cluster, where one worker would grow the trees.
+    with tempfile.TemporaryDirectory() as folder, Hosts(Path(folder), workers) as hosts:
+        before = psutil.net_io_counters(pernic=True)["lo"]
+        run = tallwide("train", data, "--target=y", "--drop=split", *hosts.flags, **settings)
+        after = psutil.net_io_counters(pernic=True)["lo"]
     return run.seconds, after.bytes_sent - before.bytes_sent, after.packets_sent - before.packets_sent
 
 

@@ -73,6 +73,7 @@ def lake(served):
         (lambda it: it.assign(y=it.y * 60), "unit", "'y' had a median of"),
         (lambda it: it.assign(y=it.y.to_numpy()[::-1]), "target", "'y' has come loose"),
         (lambda it: it.assign(miles=it.miles.mask(it.idle > 0)), "nulls", "'miles' is null in"),
+        (lambda it: it.assign(miles=np.inf), "nulls", "'miles' is infinite in 100%"),
         (lambda it: it.assign(miles=0.0), "nulls", "'miles' is 0 in 100%"),
         (
             lambda it: it.assign(miles=it.idle, idle=it.miles),

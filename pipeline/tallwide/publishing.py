@@ -32,7 +32,7 @@ def _check_contents(out: Folder, overwrite: bool) -> None:
     if out.filesystem.isfile(out.path):
         raise InputError(f"{out} is a file that tallwide did not write. Choose another --out.")
     present = _contents(out)
-    if present <= {MARKER}:
+    if not present or (present == {MARKER} and out.unfinished):
         return
     if MARKER not in present:
         raise InputError(f"{out} already exists and tallwide did not write it. Choose another --out.")

@@ -14,7 +14,7 @@ from tallwide.data.labels import are_listed
 from tallwide.data.schema import Kind, kind_of
 from tallwide.data.scratch import Stash
 from tallwide.data.source import Partition
-from tallwide.data.values import is_null, to_values
+from tallwide.data.values import has_value, is_null, to_values
 from tallwide.errors import InputError
 from tallwide.settings.schema import Settings
 from tallwide.summaries import merge
@@ -101,7 +101,7 @@ def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, pay
             listed = are_listed(table[target], settings.data.classes).to_numpy()
             stored.intake.unlisted += int((usable & ~listed).sum())
             usable &= listed
-        kept = usable | ~has_target(columns[str(target)]) if settings.preprocess.unlabelled else usable
+        kept = usable | ~has_value(columns[str(target)]) if settings.preprocess.unlabelled else usable
         if split.time:
             kept = kept & np.isfinite(columns[split.time])
         if arms := settings.uplift.treatment:
@@ -122,13 +122,9 @@ def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, pay
     return stored
 
 
-def has_target(values: np.ndarray) -> np.ndarray:
-    return values != 0 if values.dtype == np.uint64 else np.isfinite(values)
-
-
 def usable_rows(columns: Columns, target: str, weight: str | None) -> np.ndarray:
     """Rows that have a target. Their weights are checked on the way."""
-    usable = has_target(columns[target])
+    usable = has_value(columns[target])
     if (largest := float(np.abs(columns[target]).max(where=usable, initial=0))) > _LARGEST_TARGET:
         raise InputError(
             f"The target {target!r} holds {largest:.3g}, and the limit is {_LARGEST_TARGET:g}. "

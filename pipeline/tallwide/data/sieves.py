@@ -6,7 +6,7 @@ import numpy as np
 
 from tallwide.data.batch import Batch
 from tallwide.data.target import Target
-from tallwide.data.values import value_hashes
+from tallwide.data.values import is_null, value_hashes
 
 
 @dataclass(frozen=True)
@@ -34,4 +34,6 @@ class HasClass:
         return [self.target.name]
 
     def keeps(self, batch: Batch) -> np.ndarray:
-        return (self.target.outcomes(batch.columns) >= 0) | (self.target.task == "regression")
+        if self.target.task == "regression":
+            return np.ones(len(batch), bool)
+        return (self.target.outcomes(batch.columns) >= 0) | is_null(batch[self.target.name])

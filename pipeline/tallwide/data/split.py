@@ -6,8 +6,7 @@ import numpy as np
 
 from tallwide.data.batch import Columns
 from tallwide.data.entities import Grouping
-from tallwide.data.ingest import has_target
-from tallwide.data.values import value_hashes
+from tallwide.data.values import has_value, value_hashes
 from tallwide.errors import InputError
 from tallwide.hashing import uniform
 from tallwide.settings.schema import Split
@@ -113,11 +112,11 @@ class Splitter:
             places = np.where(test, places, _spaced(self.groups, places))
         places = np.where(rescued, _LAST_PLACE, places)
         return np.where(
-            has_target(columns[self.target]), places, np.where(test, _UNLABELLED_TEST, _UNLABELLED)
+            has_value(columns[self.target]), places, np.where(test, _UNLABELLED_TEST, _UNLABELLED)
         )
 
     def survey(self, columns: Columns, keys: np.ndarray) -> Survey:
-        labelled = has_target(columns[self.target])
+        labelled = has_value(columns[self.target])
         columns, keys = {name: values[labelled] for name, values in columns.items()}, keys[labelled]
         if self.split.time:
             return Survey({}, KeyedSample.of(keys, columns[self.split.time], _TIME_SAMPLE), None)

@@ -37,6 +37,11 @@ def is_null(values: np.ndarray) -> np.ndarray:
     return values == 0 if values.dtype == np.uint64 else np.isnan(values)
 
 
+def has_value(values: np.ndarray) -> np.ndarray:
+    """Neither null nor infinite."""
+    return values != 0 if values.dtype == np.uint64 else np.isfinite(values)
+
+
 def value_hashes(values: np.ndarray) -> np.ndarray:
     """Equal values hash alike whatever their type, and null hashes to 0."""
     if values.dtype == np.uint64:

@@ -13,6 +13,7 @@ from tallwide.data.schema import Kind, Schema
 from tallwide.data.source import Partition
 from tallwide.data.split import share_later
 from tallwide.data.values import to_values
+from tallwide.errors import InputError
 from tallwide.hashing import uniform
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.scoring import ROW_KEY, expected_kinds, model_values
@@ -40,6 +41,8 @@ class LabelledReader:
         if split.group or split.time:
             schema.require(str(split.group or split.time), "split.group" if split.group else "split.time")
             grouping, time = Grouping(columns=[split.group]) if split.group else None, split.time
+        if split.time and schema.kind(split.time) not in ("time", "number"):
+            raise InputError(f"split.time names {split.time!r}, which holds neither times nor numbers.")
         grouping = grouping if grouping and present.issuperset(grouping.columns) else None
         time = time if time in present and schema.kind(time) in ("time", "number") else None
         others = {name: schema.kind(name) for name in [*(grouping.columns if grouping else []), time] if name}

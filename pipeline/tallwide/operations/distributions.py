@@ -3,7 +3,7 @@
 import numpy as np
 
 from tallwide.data.batch import Columns
-from tallwide.data.values import is_null, value_hashes
+from tallwide.data.values import has_value, value_hashes
 from tallwide.preprocess.arrays import Array, Learned
 
 SHARES = np.r_[0.01, np.linspace(0.05, 0.95, 19), 0.99]
@@ -12,6 +12,7 @@ _MOST_LEVELS = 60
 
 class Distribution(Learned):
     nulls: float
+    """The share that is null or infinite."""
     quantiles: Array
     """At `SHARES` of the finite values. Empty for text, or if there are none."""
     size: float
@@ -23,14 +24,12 @@ class Distribution(Learned):
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Distribution":
-        present = values[~is_null(values)]
+        present = values[has_value(values)]
         levels, counts = np.unique(present, return_counts=True)
         common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
         # A value seen once says nothing, and is one row's own.
         common = common[counts[common] > 1]
-        finite = (
-            np.empty(0) if values.dtype == np.uint64 else present[np.isfinite(present)].astype(np.float64)
-        )
+        finite = np.empty(0) if values.dtype == np.uint64 else present.astype(np.float64)
         sizes = np.abs(finite[finite != 0])
         return cls(
             nulls=1 - len(present) / len(values),
@@ -53,7 +52,7 @@ class Distribution(Learned):
         """The spacing of the grid that the common values lie on, or 0 if they show none."""
         if not len(self.quantiles) or len(self.levels) < 10 or self.shares.sum() < 0.1:
             return 0.0
-        gaps = np.diff(np.sort(self.levels[np.isfinite(self.levels)]))
+        gaps = np.diff(np.sort(self.levels))
         multiples = gaps / (step := np.quantile(gaps, 0.3, method="lower"))
         return float(step) if np.mean(np.abs(multiples - multiples.round()) < 0.01) > 0.9 else 0.0
 
@@ -77,7 +76,7 @@ class Distribution(Learned):
 
     def stability_index(self, values: np.ndarray) -> float:
         """The population stability index of new values, over these deciles or ten commonest levels."""
-        present = values[~is_null(values)]
+        present = values[has_value(values)]
         if len(self.quantiles):
             edges = np.unique(self.quantiles[2:-2:2])
             below = SHARES[self.quantiles.searchsorted(edges, side="right") - 1]

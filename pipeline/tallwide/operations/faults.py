@@ -139,7 +139,8 @@ class Lot:
             filled = now.commonest - max(it.commonest for it in past)
             # One region's file may always lack a column. Then the new rows as a whole are as they were.
             if nulls > _JUMP and pooled[name].nulls - before.nulls > nulls * weight / 2:
-                value, share, usual = "null", now.nulls, before.nulls
+                value = "null" if is_null(self.batch[name]).mean() > now.nulls / 2 else "infinite"
+                share, usual = now.nulls, before.nulls
             elif filled > 2 * _JUMP and len(now.quantiles) and _is_filler(now.levels[0], before):
                 value, share, usual = f"{now.levels[0]:g}", now.commonest, before.shares_of(now.levels[:1])[0]
             else:
