@@ -24,8 +24,6 @@ from tallwide.summaries import merge, merge_all
 if TYPE_CHECKING:
     from tallwide.team import Team
 
-_MOST_REPEATS = 0.2
-
 
 def predict_source(
     model: Ensemble, keep: Sequence[str], out: Folder, source: Source, team: "Team | None"
@@ -79,7 +77,7 @@ def evaluate_source(
         raise InputError(f"{source.name} has no row with a usable {target.name!r} to evaluate on.")
     notes = interval_notes(model, total) + _input_notes(model, source, total)
     by_origin = _by_origin(model, total)
-    if not by_origin and not _can_tell(model) and _share_a_file(trained_on, source.files):
+    if not by_origin and not model.provenance.knows_its_rows and _share_a_file(trained_on, source.files):
         notes.append(
             "The model was trained on these files, and cannot tell its rows from others like them. These "
             "metrics flatter it: those of `train` are from rows that it did not learn."
@@ -116,16 +114,11 @@ def _share_a_file(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> 
     return any(by_path.get(file["path"]) == file for file in second)
 
 
-def _can_tell(model: Ensemble) -> bool:
-    return model.provenance.learned is not None and model.provenance.repeats < _MOST_REPEATS
-
-
 def _by_origin(model: Ensemble, tally: scoring.Tally) -> dict[str, Any] | None:
     """Learned and unseen rows apart, if more are learned than equal rows could explain."""
     counts = {name: it.rows for name, it in tally.by_origin.items()}
-    if not _can_tell(model) or counts.get("learned", 0) <= 2 * model.provenance.repeats * sum(
-        counts.values()
-    ):
+    by_chance = 2 * model.provenance.repeats * sum(counts.values())
+    if not model.provenance.knows_its_rows or counts.get("learned", 0) <= by_chance:
         return None
     sides = {
         name: {

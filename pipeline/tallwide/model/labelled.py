@@ -67,8 +67,8 @@ class LabelledReader:
         for index, table in enumerate(partition.tables(payloads)):
             columns = model_values(model, table, expected_kinds(model, with_target=True))
             columns |= {name: to_values(table[name], kind) for name, kind in self.others.items()}
-            if known.split_column in self.others:
-                columns[known.split_column] = test_flags(table[known.split_column])
+            if side := known.split_column:
+                columns[side] = test_flags(table[side]) if side in self.others else np.zeros(len(table))
             if target.weight and self.weighted:
                 columns |= model_values(model, table, {target.weight: "number"})
             if known.learned:

@@ -11,6 +11,8 @@ from tallwide.data.schema import Kind
 from tallwide.hashing import KEY_SPACE
 from tallwide.preprocess.arrays import Array, Learned
 
+_MOST_REPEATS = 0.2
+
 
 class Sketch(Learned):
     """The smallest of a set of hashes. For any hash up to `limit`, it knows whether the set holds it."""
@@ -55,6 +57,10 @@ class Provenance(Learned):
     """The keys of the training and validation rows. Model formats 1 and 2 have none."""
     repeats: float = 0.0
     """The share of new rows that will equal one of these by nature."""
+
+    @property
+    def knows_its_rows(self) -> bool:
+        return self.learned is not None and self.repeats < _MOST_REPEATS
 
     def keys(self, columns: Columns) -> np.ndarray:
         """What each row's key was, if it was in the table."""

@@ -28,7 +28,6 @@ _SAMPLE_ROWS = 12_000
 _MOST_LOTS = 24
 _LEAST_REVISED = 0.03
 """Of a rewritten file's rows. Fewer are corrections, which are no fair sample of anything."""
-_MOST_REPEATS = 0.2
 _DRIFTED = 0.25
 
 
@@ -178,7 +177,7 @@ def _sample(
 
     def parts(batch: Batch) -> dict[str, _Sample]:
         chosen = {"all": (np.ones(len(batch), bool), 1.0)}
-        if rewritten and ROW_KEY in batch.columns and model.provenance.repeats < _MOST_REPEATS:
+        if rewritten and model.provenance.knows_its_rows:
             later = np.zeros(len(batch), bool)
             if profile.clock in batch.columns:
                 later = batch[str(profile.clock)] > profile.learned_until

@@ -77,17 +77,13 @@ class Distribution(Learned):
     def stability_index(self, values: np.ndarray) -> float:
         """The population stability index of new values, over these deciles or ten commonest levels."""
         present = values[has_value(values)]
-        if len(self.quantiles):
+        # Where values are tied, the quantiles bound a share only roughly, and the levels give it exactly.
+        if len(self.quantiles) and self.shares.sum() < 0.9 * (1 - self.nulls):
             edges = np.unique(self.quantiles[2:-2:2])
             below = SHARES[self.quantiles.searchsorted(edges, side="right") - 1]
-            # Where values are tied, the quantiles bound a share only roughly, and the levels give it exactly.
-            if self.shares.sum() < 0.9 * (1 - self.nulls):
-                before = np.diff(np.r_[0, below, 1]) * (1 - self.nulls)
-                return _stability(
-                    np.r_[before, self.nulls],
-                    np.bincount(edges.searchsorted(present), minlength=len(before)),
-                    len(values),
-                )
+            before = np.diff(np.r_[0, below, 1]) * (1 - self.nulls)
+            counts = np.bincount(edges.searchsorted(present), minlength=len(before))
+            return _stability(np.r_[before, self.nulls], counts, len(values))
         levels, shares = value_hashes(self.levels[:10]), self.shares[:10]
         counts = np.equal.outer(levels, value_hashes(present)).sum(axis=1)
         before = np.r_[shares, 1 - self.nulls - shares.sum(), self.nulls]
