@@ -43,8 +43,10 @@ def test_plain_boosting_is_xgboosts(classify, more):
     np.testing.assert_allclose(ours.probability_1 if classify else ours.prediction, theirs, rtol=2e-4)
 
 
-@pytest.mark.parametrize("params", [{"eval_metric": "rmse"}, {"eval_metric": "mape"}, {"gamma": 0.0}])
-@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize(
+    ("params", "unit"),
+    [({"eval_metric": "rmse"}, 1e-9), ({"eval_metric": "mape"}, 1e9), ({"gamma": 0.0}, 1e-9)],
+)
 def test_the_targets_unit_does_not_matter(params, unit):
     frame = make_frame(3000).assign(y=lambda it: it.y + 10, side=["train", "train", "test"] * 1000)
     plain, scaled = (

@@ -231,4 +231,6 @@ def test_later_rows_decide_whether_time_stays(lasting):
     result = tallwide.train(frame, "y", time_column="at")
     timeless = tallwide.train(frame, "y", time_column="at", drop=["at", "batch"])
     assert ({"at", "batch"} <= set(result.time_left_out)) != lasting
+    # The test rows cross New Year, which training never saw.
+    assert "at (month)" in result.time_left_out
     assert result.metrics["rmse"] < (0.5 if lasting else 1.03) * timeless.metrics["rmse"]

@@ -74,7 +74,7 @@ def find_calendar(
     if clock:
         order = np.argsort(sample[clock], kind="stable")
         advancing |= {name for name in kinds if name == clock or _advances(sample[name][order])}
-    cyclic = {name: part for name, part in sorted(parts.items()) if name not in advancing}
+    cyclic = {name: part for name, part in sorted(parts.items()) if part != "year"}
     return Calendar(sorted(advancing), cyclic, times)
 
 

@@ -168,6 +168,9 @@ def check_parameters(settings: Model, numeric: Sequence[str], predictors: Sequen
             raise InputError(f"model.params cannot constrain {name!r}. {suggestion(str(name), allowed)}")
     if settings.params or objective:
         trial = {name: value for name, value in parameters.items() if name not in _CONSTRAINTS}
+        if "scale_pos_weight" in trial:
+            # From 3.5, XGBoost knows it only under a classifier's objective.
+            trial = {"objective": "binary:logistic", "base_score": 0.5} | trial
         try_parameters(trial | ({"num_class": 3} if objective.startswith("multi:") else {}), [1.0, 1.0])
 
 

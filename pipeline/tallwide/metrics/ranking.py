@@ -115,7 +115,7 @@ class Ranking:
         keys, (positives, negatives, hits) = self.counts.keys, self.counts.sums
         predicted = 1 / (1 + np.exp(-keys * self.classes / _STEPS_PER_LOGIT)) if self.rounded else keys
         weights = positives + negatives
-        mass = weights / weights.sum() + weights * predicted / (weights @ predicted)
+        mass = weights / weights.sum() + weights * predicted / (weights @ predicted or 1)
         bins = np.unique(((mass.cumsum() - mass / 2) * 5).astype(int), return_inverse=True)[1]
         weight, expected, observed = (
             np.bincount(bins, it) for it in (weights, weights * predicted, positives)
