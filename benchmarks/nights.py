@@ -14,8 +14,8 @@ import pandas as pd
 
 import tallwide
 from measure import record
-from tallwide.cluster.local import LocalCluster
-from tallwide.settings.schema import Cluster
+from tallwide.execution.local import LocalCluster
+from tallwide.settings.schema import ClusterSettings
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("large", type=Path, help="the folder of large public tables")
     parser.add_argument("--seed", type=int, default=0, help="chooses the rows")
-    arguments, entries, cluster = parser.parse_args(), [], LocalCluster(Cluster(dashboard=False))
+    arguments, entries, cluster = parser.parse_args(), [], LocalCluster(ClusterSettings(dashboard=False))
     with cluster.connect() as client, client.as_current():
         client.wait_for_workers(cluster.workers)
         for name, table in TABLES.items():

@@ -8,6 +8,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from tallwide.learners import learner
+from tallwide.preprocess.step import step_kind
 from tallwide.settings import catalogue
 from tallwide.settings.flags import FLAGS
 from tallwide.settings.schema import Settings
@@ -53,9 +54,7 @@ def reference() -> str:
         if isinstance(it.default, BaseModel)
     }
     learners = {kind: learner(kind).options for kind in catalogue.names(catalogue.LEARNERS)}
-    steps = {
-        kind: catalogue.module(catalogue.STEPS, kind).Options for kind in catalogue.names(catalogue.STEPS)
-    }
+    steps = {kind: step_kind(kind).options for kind in catalogue.names(catalogue.STEPS)}
     tables = [
         _table("Top level", list(_rows(Settings))),
         *(_table(f"[{name}]", list(_rows(section, f"{name}."))) for name, section in sections.items()),

@@ -19,8 +19,8 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
-from tallwide.cluster.local import LocalCluster
-from tallwide.settings.schema import Cluster
+from tallwide.execution.local import LocalCluster
+from tallwide.settings.schema import ClusterSettings
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -47,7 +47,7 @@ QUICK = {"model": {"rounds": 20, "learning_rate": 0.3, "max_depth": 4}, "train":
 
 @pytest.fixture(scope="session")
 def shared_client():
-    cluster = LocalCluster(Cluster(workers=2, threads=1, dashboard=False))
+    cluster = LocalCluster(ClusterSettings(workers=2, threads=1, dashboard=False))
     with cluster.connect() as client:
         client.wait_for_workers(2)
         yield client
@@ -109,7 +109,7 @@ def prepared_from(data, client, **settings):
 
     job = Job.of(data, None, settings)
     with client.as_current():
-        return job.run(lambda source, team: prepare(source, job.settings, team), lambda source: None)
+        return job.run(lambda source, workers: prepare(source, job.settings, workers), lambda source: None)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from scipy.stats import norm
 
 import tallwide
 from conftest import make_frame
-from tallwide.studies.modes import find_valley
+from tallwide.experiments.modes import find_valley
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -81,9 +81,9 @@ def namespaces():
         or subprocess.run(["ip", "link", "add", tag, "type", "bridge"], capture_output=True).returncode
     ):
         pytest.skip("needs iproute2 and root")
-    places = [(f"{tag}-{index}", f"10.213.77.{index + 2}") for index in range(3)]
+    coordinates = [(f"{tag}-{index}", f"10.213.77.{index + 2}") for index in range(3)]
     steps = [f"addr add 10.213.77.1/24 dev {tag}", f"link set {tag} up"]
-    for name, address in places:
+    for name, address in coordinates:
         steps += [
             f"netns add {name}",
             f"link add {name} type veth peer eth0 netns {name}",
@@ -97,9 +97,9 @@ def namespaces():
     try:
         for step in steps:
             subprocess.run(["ip", *step.split()], check=True)
-        yield "10.213.77.1", places
+        yield "10.213.77.1", coordinates
     finally:
-        for step in [*(f"netns del {name}" for name, _ in places), f"link del {tag}"]:
+        for step in [*(f"netns del {name}" for name, _ in coordinates), f"link del {tag}"]:
             subprocess.run(["ip", *step.split()])
 
 
@@ -107,7 +107,7 @@ def test_separate_hosts_over_tls_with_data_and_store_on_s3(same_job, namespaces,
     import fsspec
     from moto.server import ThreadedMotoServer
 
-    bridge, places = namespaces
+    bridge, coordinates = namespaces
     server = ThreadedMotoServer(bridge, 0, verbose=False)
     server.start()
     storage = {
@@ -118,7 +118,7 @@ def test_separate_hosts_over_tls_with_data_and_store_on_s3(same_job, namespaces,
     files = fsspec.filesystem("s3", **storage)
     files.mkdir("hosts")
     files.put(str(write_parts(FRAME, tmp_path / "data", 4)), "hosts/data", recursive=True)
-    with Hosts(tmp_path / "hosts", 2, places) as hosts:
+    with Hosts(tmp_path / "hosts", 2, coordinates) as hosts:
         job = {
             "data.path": "s3://hosts/data",
             "store.path": "s3://hosts/store",
@@ -181,15 +181,15 @@ def test_the_ssh_example_runs_over_tls_on_the_address_that_it_names(same_job, tm
     line = [shutil.which("sshd"), "-D", "-f", os.devnull, *(f"-o{it}" for it in options)]
     with psutil.Popen(line) as sshd:
 
-        def watched(team, source):
+        def watched(workers, source):
             family = sshd.children(recursive=True)
             seen.extend(
                 it.laddr.ip for each in family for it in each.net_connections() if it.status == "LISTEN"
             )
-            assert all(it.startswith("tls://") for it in team.addresses)
-            assert refuses_plain_clients(team.client.scheduler.address)
+            assert all(it.startswith("tls://") for it in workers.addresses)
+            assert refuses_plain_clients(workers.client.scheduler.address)
 
-        monkeypatch.setattr("tallwide.cluster.muster.check_access", watched)
+        monkeypatch.setattr("tallwide.execution.startup.check_access", watched)
         try:
             wait_for_port(port)
             same_job(**cluster)

@@ -9,9 +9,9 @@ from sklearn.model_selection import cross_val_score
 import tallwide
 from conftest import command_json, make_frame, prepared_from, write_parts
 from tallwide import InputError
+from tallwide.experiments.candidates import candidates_of
+from tallwide.experiments.resampling import resamples
 from tallwide.settings.sources import job_settings
-from tallwide.studies.candidates import candidates_of
-from tallwide.studies.resampling import resamples
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -68,7 +68,7 @@ def test_time_folds_learn_only_from_the_past(cluster):
     )
     for fold in resamples(prepared, settings, settings.compare, 5, 800):
         learned, stopping, assessed = (
-            prepared.pool.on_rows(lambda batch: batch["day"], [rows], ["day"])
+            prepared.dataset.on_rows(lambda batch: batch["day"], [rows], ["day"])
             for rows in (fold.rows, fold.stopping, fold.assessment)
         )
         assert learned.max() < stopping.min() <= stopping.max() < assessed.min() <= assessed.max() < 80

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tallwide.training.curves import Curve, back_test, growth_exponent
+from tallwide.planning.curves import Curve, back_test, growth_exponent
 
 SIZES = [1000 * 2**step for step in range(7)]
 

@@ -41,7 +41,7 @@ def sides_share(prepared, columns):
     """The largest share of the test or validation rows whose values the training rows have too."""
     training, *others = (
         pd.MultiIndex.from_arrays(
-            list(prepared.pool.team.result(prepared.pool.gather(it, columns)).columns.values())
+            list(prepared.dataset.workers.result(prepared.dataset.gather(it, columns)).columns.values())
         )
         for it in (NOT_TEST.outside(0, 0.2), NOT_TEST.within(0, 0.2), TEST)
     )

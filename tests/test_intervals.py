@@ -27,8 +27,10 @@ def simulated(draw, design, classes, units, rows):
     else:
         y, predictions, constant = 2 * x + shock + draw.normal(0, 0.5, len(x)), 2 * x[:, None], np.zeros(1)
     times = unit + draw.random(len(x))
-    places = share_later(np.sort(times), times) - 1 if design == "time" else uniform(unit.astype(np.uint64))
-    batch = Batch({"y": y.astype(np.float64)}, unit, places)
+    coordinates = (
+        share_later(np.sort(times), times) - 1 if design == "time" else uniform(unit.astype(np.uint64))
+    )
+    batch = Batch({"y": y.astype(np.float64)}, unit, coordinates)
     scores = scores_of(
         target.model_copy(update={"serial": design == "time"}), constant, predictions, batch, True
     )

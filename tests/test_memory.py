@@ -9,7 +9,7 @@ import pytest
 import tallwide
 from conftest import make_frame
 from tallwide.api.job import Job
-from tallwide.learners import rotation
+from tallwide.learners.trees import blocks
 from tallwide.model import scoring
 from tallwide.model.ensemble import Ensemble
 from tallwide.sizes import BATCH_BYTES
@@ -43,12 +43,12 @@ def test_scoring_many_classes_takes_few_rows_at_a_time_and_keeps_their_order(clu
 @pytest.mark.parametrize("settings", [{"time_column": "idle"}, {"model": {"kind": "forest", "rounds": 2}}])
 def test_no_block_outgrows_its_limit(cluster, monkeypatch, settings):
     frame = make_frame(170_000).assign(y=np.random.default_rng(1).standard_normal(170_000))
-    held, build = [], rotation.Rotation._build
+    held, build = [], blocks.BlockLoader._build
 
     def counted(self, rows, training, *rest):
-        held.append(self._lesson.pool.count(rows) * training)
+        held.append(self._lesson.dataset.count(rows) * training)
         return build(self, rows, training, *rest)
 
-    monkeypatch.setattr(rotation.Rotation, "_build", counted)
+    monkeypatch.setattr(blocks.BlockLoader, "_build", counted)
     tallwide.train(frame, "y", train={"block_rows": 5000, "predictors": "all"}, **settings)
     assert 4000 < max(held) < 5400

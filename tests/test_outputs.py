@@ -19,7 +19,7 @@ from werkzeug.serving import make_server
 import tallwide
 from conftest import QUICK, command, make_frame
 from tallwide import InputError, TallwideError
-from tallwide.journal import Journal
+from tallwide.execution.checkpoints import Checkpoints
 from tallwide.operations.store import Store
 from tallwide.output import Folder
 from tallwide.publishing import writing
@@ -73,22 +73,22 @@ def test_retention_removes_our_files_and_no_others(job, tmp_path):
 
 def test_old_checkpoints_go_and_other_folders_in_the_cache_stay(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    Journal("old").write(b"step", 1)
+    Checkpoints("old").write(b"step", 1)
     mine = plant(tmp_path / "tallwide", "data/table.parquet", f"{'a' * 32}/notes.txt")
     for folder in (tmp_path / "tallwide").iterdir():
         os.utime(folder, (0, 0))
-    Journal("new")
+    Checkpoints("new")
     assert sorted(it for it in tmp_path.rglob("*") if it.is_file()) == sorted(mine)
 
 
 @pytest.mark.parametrize("damage", [lambda it: it[:-3], lambda it: it[:-1] + b"!", lambda it: b""])
 def test_a_damaged_checkpoint_is_done_again(tmp_path, monkeypatch, damage):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    Journal("job").write(b"some trees", 1)
-    assert Journal("job").read(1) == b"some trees"
+    Checkpoints("job").write(b"some trees", 1)
+    assert Checkpoints("job").read(1) == b"some trees"
     (saved,) = tmp_path.glob("tallwide/*/*")
     saved.write_bytes(damage(saved.read_bytes()))
-    assert Journal("job").read(1) is None
+    assert Checkpoints("job").read(1) is None
 
 
 def test_a_killed_jobs_folder_goes_but_not_a_living_jobs_or_a_lookalike(tmp_path):

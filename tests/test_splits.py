@@ -14,7 +14,7 @@ from tallwide.hashing import mix
 
 
 def column_of(prepared, rows, name):
-    return prepared.pool.team.result(prepared.pool.gather(rows, [name]))[name]
+    return prepared.dataset.workers.result(prepared.dataset.gather(rows, [name]))[name]
 
 
 @given(st.lists(st.lists(st.integers(0, 5), max_size=12), min_size=1, max_size=5), st.integers(1, 3))
@@ -42,7 +42,7 @@ def test_appending_and_compacting_moves_no_row(cluster, tmp_path, split):
     before = prepared_from(write_parts(frame[:4000], tmp_path / "a", 7), cluster, target="y", split=split)
     after = prepared_from(write_parts(frame[::-1], tmp_path / "b", 2), cluster, target="y", split=split)
     assert set(column_of(after, TEST, "y")) & set(frame.y[:4000]) == set(column_of(before, TEST, "y"))
-    assert 0.13 < after.pool.count(TEST) / 6000 < 0.27
+    assert 0.13 < after.dataset.count(TEST) / 6000 < 0.27
 
 
 def test_groups_stay_whole_in_test_and_validation(cluster):
@@ -69,7 +69,7 @@ def test_time_split_tests_on_the_latest_and_never_cuts_a_tie(cluster):
 
 def test_split_column_in_any_case(cluster):
     frame = make_frame(400).assign(side=["Train", "TEST", "train", " train"] * 100)
-    assert prepared_from(frame, cluster, target="y", split_column="side").pool.count(TEST) == 100
+    assert prepared_from(frame, cluster, target="y", split_column="side").dataset.count(TEST) == 100
     with pytest.raises(InputError, match="'holdout'"):
         prepared_from(frame.replace("TEST", "holdout"), cluster, target="y", split_column="side")
 
@@ -77,8 +77,8 @@ def test_split_column_in_any_case(cluster):
 def test_duplicates_split_in_the_shares_asked_for(cluster, tmp_path):
     frame = pd.DataFrame({"x": np.arange(30_000) % 3, "y": np.arange(30_000) % 2})
     prepared = prepared_from(write_parts(frame, tmp_path, 9), cluster, target="y")
-    assert prepared.pool.count(TEST) == pytest.approx(6000, rel=0.04)
-    assert prepared.pool.count(NOT_TEST.part(0, 0.1)) == pytest.approx(2400, rel=0.08)
+    assert prepared.dataset.count(TEST) == pytest.approx(6000, rel=0.04)
+    assert prepared.dataset.count(NOT_TEST.part(0, 0.1)) == pytest.approx(2400, rel=0.08)
 
 
 @pytest.mark.parametrize("split", [{"test": 0.5}, {"test": 0.5, "group": "a"}])

@@ -7,7 +7,7 @@ import pytest
 import tallwide
 from conftest import make_frame, slow
 from tallwide import InputError
-from tallwide.journal import Journal
+from tallwide.execution.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.usefixtures("cluster")
 ROWS_ONLY = {"predictors": "all", "models": "boosted"}
@@ -90,7 +90,7 @@ def test_large_fits_run_across_the_cluster():
 def test_an_interrupted_study_resumes(monkeypatch):
     frame, settings = make_frame(3000), {"study": ROWS_ONLY | {"repeats": 1}}
     whole = tallwide.study.size(frame, "y", **settings)
-    write, written = Journal.write, []
+    write, written = Checkpoints.write, []
 
     def interrupt_after_two(journal, *step):
         write(journal, *step)
@@ -98,7 +98,7 @@ def test_an_interrupted_study_resumes(monkeypatch):
         if len(written) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Journal, "write", interrupt_after_two)
+    monkeypatch.setattr(Checkpoints, "write", interrupt_after_two)
     with pytest.raises(KeyboardInterrupt):
         tallwide.study.size(frame, "y", **settings)
     resumed = tallwide.study.size(frame, "y", **settings)

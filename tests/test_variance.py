@@ -83,7 +83,7 @@ def test_more_levels_than_are_kept():
 
 
 def test_intervals_hold_the_truth():
-    from tallwide.studies.components import estimate
+    from tallwide.experiments.components import estimate
 
     hits = []
     for seed in range(150):

@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallwide import progress
-from tallwide.cluster import imports
-from tallwide.cluster.session import Session
 from tallwide.errors import InputError, TallwideError, WorkerLost
+from tallwide.execution import imports
+from tallwide.execution.session import Session
 from tallwide.output import Folder
 from tallwide.publishing import check_destination, writing
 from tallwide.settings.schema import Settings
 from tallwide.settings.sources import job_settings
 
 if TYPE_CHECKING:
+    from tallwide.data.io.source import Source
     from tallwide.data.schema import Kind
-    from tallwide.data.source import Source
-    from tallwide.team import Team
+    from tallwide.execution.workers import Workers
 
 T = TypeVar("T")
 Config = str | os.PathLike[str] | None
@@ -53,19 +53,19 @@ class Job:
 
     def open(
         self,
-        team: "Team | None" = None,
+        workers: "Workers | None" = None,
         expected: Mapping[str, "Kind"] | None = None,
         columns: list[str] | None = None,
     ) -> "Source":
         if self.frame is None:
-            from tallwide.data.parquet import open_parquet
+            from tallwide.data.io.parquet import open_parquet
 
             return open_parquet(
                 str(self.settings.data.path), self.settings, expected, self.key_kinds, self.excluded
             )
-        from tallwide.data.frames import open_frame
+        from tallwide.data.io.frames import open_frame
 
-        return open_frame(self.frame, self.settings, team, columns)
+        return open_frame(self.frame, self.settings, workers, columns)
 
     @contextmanager
     def output(self, *inputs: Folder) -> Iterator[Folder | None]:
@@ -82,7 +82,7 @@ class Job:
 
     def run(
         self,
-        work: Callable[["Source", "Team"], T],
+        work: Callable[["Source", "Workers"], T],
         check: Callable[["Source"], object],
         expected: Mapping[str, "Kind"] | None = None,
         columns: list[str] | None = None,
@@ -94,19 +94,19 @@ class Job:
                 imports.import_xgboost_lightly()
             if self.frame is None:
                 check(source := self.open(expected=expected))
-            from tallwide.cluster.muster import check_access
+            from tallwide.execution.startup import check_access
             from tallwide.report.html import load_plotting
 
             for _ in range(1 + settings.retries):
                 try:
-                    team = session.team()
+                    workers = session.workers()
                     if self.frame is not None:
-                        check(source := self.open(team, columns=columns))
-                    check_access(team, source)
+                        check(source := self.open(workers, columns=columns))
+                    check_access(workers, source)
                     with ThreadPoolExecutor(1) as meanwhile:
                         if self.out and expected is None:
                             meanwhile.submit(load_plotting)
-                        return work(source, team)
+                        return work(source, workers)
                 except WorkerLost as error:
                     progress.say(f"{(loss := str(error))} Going on from the last checkpoint.")
                 # The failed attempt's futures hold the workers' memory and disk until they are collected.

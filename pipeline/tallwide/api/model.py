@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tallwide.api.job import Config, Job
-from tallwide.data.frames import float_columns, is_dask, passing_rows
-from tallwide.data.source import Source
+from tallwide.data.io.frames import float_columns, is_dask, passing_rows
+from tallwide.data.io.source import Source
 from tallwide.errors import InputError
 from tallwide.model import scoring
 from tallwide.model.ensemble import Ensemble
@@ -25,7 +25,7 @@ from tallwide.settings.schema import Settings
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tallwide.team import Team
+    from tallwide.execution.workers import Workers
 
 _MOST_COLLECTED_ROWS = 2_000_000
 _FEW_ROWS = 500
@@ -115,7 +115,7 @@ class Model:
     def _run(
         self,
         job: Job,
-        work: Callable[[Source, "Team | None"], dict[str, Any]],
+        work: Callable[[Source, "Workers | None"], dict[str, Any]],
         keep: list[str],
         with_target: bool,
         others: Sequence[str] = (),

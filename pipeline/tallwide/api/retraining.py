@@ -22,10 +22,10 @@ from tallwide.settings.schema import Settings
 from tallwide.storage import redact
 
 if TYPE_CHECKING:
-    from tallwide.data.source import Source
-    from tallwide.operations.challenge import Decision
+    from tallwide.data.io.source import Source
+    from tallwide.execution.workers import Workers
     from tallwide.operations.champion import Champion
-    from tallwide.team import Team
+    from tallwide.operations.promotion import Decision
 
 
 def retrain(config: Config = None, **settings: Any) -> Result:
@@ -76,7 +76,7 @@ def models(
 
 
 def _identities(location: str | os.PathLike[str], storage: Mapping[str, Any]) -> list[dict[str, Any]]:
-    from tallwide.data.files import list_files
+    from tallwide.data.io.files import list_files
 
     return [file.identity for file in list_files(os.fspath(location), storage)[1]]
 
@@ -134,13 +134,13 @@ def _decide(job: Job, store: Store, state: State) -> tuple["Decision", "Source"]
 
         check_job(source, job.settings)
 
-    def work(source: "Source", team: "Team") -> tuple["Decision", "Source"]:
-        from tallwide.operations.challenge import challenge
+    def work(source: "Source", workers: "Workers") -> tuple["Decision", "Source"]:
+        from tallwide.operations.promotion import run_gate
 
-        decision = challenge(champion, state.accepted, job.settings, source, team)
+        decision = run_gate(champion, state.accepted, job.settings, source, workers)
         return _explained(
             decision, champion, store
-        ) if champion and decision.inspection.faults else decision, source
+        ) if champion and decision.checked.faults else decision, source
 
     return replace(job, key_kinds=known, excluded=state.excluded).run(work, check)
 
@@ -148,15 +148,13 @@ def _decide(job: Job, store: Store, state: State) -> tuple["Decision", "Source"]
 def _explained(decision: "Decision", champion: "Champion", store: Store) -> "Decision":
     """With the reason, and with only those files blamed that can go without taking learned rows along."""
     learned = {file["path"] for file in champion.files}
-    faults = [
-        (fault, paths if learned.isdisjoint(paths) else []) for fault, paths in decision.inspection.faults
-    ]
+    faults = [(fault, paths if learned.isdisjoint(paths) else []) for fault, paths in decision.checked.faults]
     command = f"tallwide models {shlex.quote(str(store.folder))}"
     findings = "; ".join(fault.text for fault, _ in faults[:3])
     reason = f"{findings[0].upper()}{findings[1:]}. Mend the data, or run `{command} accept` to train on it"
     if any(paths for _, paths in faults):
         reason += f", or `{command} exclude` to leave those files out"
-    return replace(decision, reason=f"{reason}.", inspection=replace(decision.inspection, faults=faults))
+    return replace(decision, reason=f"{reason}.", checked=replace(decision.checked, faults=faults))
 
 
 class _Run:
@@ -169,17 +167,17 @@ class _Run:
         files = {it["path"]: {name: it[name] for name in ("path", "size", "version")} for it in source.files}
         blocked = [
             {"check": fault.check, "column": fault.column, "files": [files[it] for it in paths]}
-            for fault, paths in decision.inspection.faults
+            for fault, paths in decision.checked.faults
         ]
-        notes = decision.inspection.notes
+        notes = decision.checked.notes
         if began.excluded:
             notes.append(
                 f"Excluded, while they stay unchanged: {listing(it['path'] for it in began.excluded)}."
             )
         entries: dict[str, Any] = {
             "comparison": decision.comparison,
-            "columns": decision.inspection.columns,
-            "faults": [asdict(fault) | {"files": paths} for fault, paths in decision.inspection.faults],
+            "columns": decision.checked.columns,
+            "faults": [asdict(fault) | {"files": paths} for fault, paths in decision.checked.faults],
             "notes": notes,
         }
         about = None

@@ -6,16 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tallwide.api import studies
+from tallwide import study
 from tallwide.api.job import Config
 from tallwide.api.retraining import retrain
 from tallwide.api.training import compare, train
-from tallwide.cluster.session import Session
 from tallwide.errors import InputError
+from tallwide.execution.session import Session
 from tallwide.operations import detached
 from tallwide.operations.store import new_name
 from tallwide.results import Result
-from tallwide.settings.schema import Cluster, Settings
+from tallwide.settings.schema import ClusterSettings, Settings
 from tallwide.settings.sources import anchor_paths, job_settings
 
 _CANCEL_SECONDS = 20
@@ -42,7 +42,7 @@ def submit(config: Config = None, *, detach: bool = False, **settings: Any) -> R
         "retrain": retrain,
         "compare": compare,
     }
-    return (functions.get(command) or getattr(studies, command.removeprefix("study ")))(
+    return (functions.get(command) or getattr(study, command.removeprefix("study ")))(
         config=config, **settings
     )
 
@@ -65,12 +65,12 @@ def _detach(job: Settings, command: str) -> Result:
     tree = job.model_dump(mode="json", exclude_unset=True, by_alias=True)
     anchor_paths(tree, Path.cwd())
     with Session(_running_cluster(job)) as session:
-        session.team()
+        session.workers()
         status = session.client.run_on_scheduler(detached.start, new_name(), command, tree)
     return Result("jobs", {"action": "submit", **status})
 
 
-def _running_cluster(job: Settings) -> Cluster:
+def _running_cluster(job: Settings) -> ClusterSettings:
     if not job.cluster.address:
         raise InputError("Detached jobs need a running cluster: give --scheduler ADDRESS or cluster.address.")
     return job.cluster

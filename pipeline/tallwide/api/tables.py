@@ -3,8 +3,8 @@
 from typing import Any
 
 from tallwide.api.job import Config, Job
-from tallwide.data.frames import is_dask
 from tallwide.data.inspection import inspect_source
+from tallwide.data.io.frames import is_dask
 from tallwide.results import Result
 
 

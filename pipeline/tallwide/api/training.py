@@ -11,8 +11,8 @@ from tallwide.settings.schema import Settings
 
 if TYPE_CHECKING:
     from tallwide.api.model import Model
-    from tallwide.data.source import Source
-    from tallwide.team import Team
+    from tallwide.data.io.source import Source
+    from tallwide.execution.workers import Workers
     from tallwide.training.train import Trained
 
 
@@ -52,19 +52,19 @@ def _run(command: str, job: Job) -> TrainResult:
 
         roles = check_job(source, settings, allows_uplift=command == "train")
         if command == "compare":
-            from tallwide.studies.candidates import candidates_of
+            from tallwide.experiments.candidates import candidates_of
 
             for candidate in candidates_of(settings):
                 check_learner(candidate.settings, roles)
 
-    def work(source: "Source", team: "Team") -> tuple["Trained", "Source"]:
+    def work(source: "Source", workers: "Workers") -> tuple["Trained", "Source"]:
         from tallwide.data.prepare import prepare
         from tallwide.training.checks import check_cluster
 
-        check_cluster(source, settings, team)
-        prepared = prepare(source, settings, team)
+        check_cluster(source, settings, workers)
+        prepared = prepare(source, settings, workers)
         if command == "compare":
-            return import_module("tallwide.studies.compare").compare(prepared, settings, started), source
+            return import_module("tallwide.experiments.compare").compare(prepared, settings, started), source
         stages = import_module(f"tallwide.{'uplift' if settings.uplift.treatment else 'training'}.train")
         return stages.train(prepared, settings), source
 
@@ -93,5 +93,5 @@ def save_trained(
     if folder:
         save_model(folder, trained.model, settings.public(), source.files, others)
         result.save(folder)
-    trained.journal.discard()
+    trained.checkpoints.discard()
     return result

@@ -9,7 +9,7 @@ from tallwide.data.batch import Batch
 from tallwide.data.schema import Kind
 from tallwide.errors import InputError, suggestion
 from tallwide.hashing import gaussian, mix
-from tallwide.settings.schema import Augment, Settings
+from tallwide.settings.schema import AugmentSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Noise:
     purpose: str = "augment"
 
     @classmethod
-    def of(cls, settings: Augment, sample: Batch, numeric: Sequence[str]) -> "Noise":
+    def of(cls, settings: AugmentSettings, sample: Batch, numeric: Sequence[str]) -> "Noise":
         if isinstance(settings.noise, dict):
             deviations = {name: settings.noise.get(name, 0.0) for name in numeric}
         else:

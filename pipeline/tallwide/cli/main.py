@@ -12,8 +12,8 @@ from typing import NoReturn
 import tallwide
 from tallwide import progress
 from tallwide.cli.parser import build_parser
-from tallwide.cluster import imports
 from tallwide.errors import InputError, TallwideError
+from tallwide.execution import imports
 from tallwide.storage import redact
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

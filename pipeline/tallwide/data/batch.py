@@ -21,19 +21,19 @@ class Selection:
     Keys are uniform and independent of places; ranges of them are nested samples and blocks.
     """
 
-    places: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
+    coordinates: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
     """In order, and not overlapping."""
     keys: tuple[int, int] = (0, KEY_SPACE)
 
     def within(self, low: float, high: float) -> "Selection":
-        ranges = ((max(start, low), min(stop, high)) for start, stop in self.places)
-        return replace(self, places=tuple((start, stop) for start, stop in ranges if start < stop))
+        ranges = ((max(start, low), min(stop, high)) for start, stop in self.coordinates)
+        return replace(self, coordinates=tuple((start, stop) for start, stop in ranges if start < stop))
 
     def outside(self, low: float, high: float) -> "Selection":
-        return replace(self, places=self.within(-1, low).places + self.within(high, 1).places)
+        return replace(self, coordinates=self.within(-1, low).coordinates + self.within(high, 1).coordinates)
 
     def with_unlabelled(self) -> "Selection":
-        return replace(self, places=(*self.places, (1.0, 2.0)))
+        return replace(self, coordinates=(*self.coordinates, (1.0, 2.0)))
 
     def part(self, start: float, stop: float) -> "Selection":
         """A random share of these rows, between two fractions."""
@@ -41,16 +41,16 @@ class Selection:
         first, last = (high if edge >= 1 else low + int((high - low) * edge) for edge in (start, stop))
         return replace(self, keys=(first, last))
 
-    def positions(self, keys: np.ndarray, places: np.ndarray) -> np.ndarray:
+    def positions(self, keys: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
         """Where the chosen rows are, among rows in the order of their keys."""
         first, last = (
             len(keys) if edge == KEY_SPACE else keys.searchsorted(np.uint64(edge)) for edge in self.keys
         )
-        window = places[first:last]
-        if len(self.places) == 1:
-            ((low, high),) = self.places
+        window = coordinates[first:last]
+        if len(self.coordinates) == 1:
+            ((low, high),) = self.coordinates
             return np.flatnonzero((window >= low) & (window < high)) + first
-        return np.flatnonzero(np.ravel(self.places).searchsorted(window, side="right") & 1) + first
+        return np.flatnonzero(np.ravel(self.coordinates).searchsorted(window, side="right") & 1) + first
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,10 @@ class AnyOf(Selection):
 
     parts: tuple[Selection, ...] = ()
 
-    def positions(self, keys: np.ndarray, places: np.ndarray) -> np.ndarray:
+    def positions(self, keys: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
         chosen = np.zeros(len(keys), bool)
         for part in self.parts:
-            chosen[part.positions(keys, places)] = True
+            chosen[part.positions(keys, coordinates)] = True
         return np.flatnonzero(chosen)
 
 
@@ -71,7 +71,7 @@ TEST = Selection(((-1.0, 0.0),))
 LABELLED = Selection(((-1.0, 1.0),))
 
 
-class Sieve(Protocol):
+class RowFilter(Protocol):
     """Keeps rows by what they hold."""
 
     @property
@@ -90,7 +90,7 @@ class Rows(Protocol):
 class Batch:
     columns: Columns
     keys: np.ndarray
-    places: np.ndarray
+    coordinates: np.ndarray
 
     @classmethod
     def numbered(cls, columns: Columns, rows: int, *purpose: object) -> "Batch":
@@ -110,13 +110,13 @@ class Batch:
     def take(self, positions: Any, columns: Sequence[str] | None = None) -> "Batch":
         names = self.columns if columns is None else columns
         taken = {name: self.columns[name][positions] for name in names}
-        return Batch(taken, self.keys[positions], self.places[positions])
+        return Batch(taken, self.keys[positions], self.coordinates[positions])
 
     def with_columns(self, changed: Columns) -> "Batch":
         return replace(self, columns=self.columns | changed)
 
-    def where(self, sieve: Sieve) -> "Batch":
-        return self.take(sieve.keeps(self))
+    def where(self, row_filter: RowFilter) -> "Batch":
+        return self.take(row_filter.keeps(self))
 
     def slices(self, rows: int) -> Iterator["Batch"]:
         for start in range(0, len(self), rows):
@@ -124,7 +124,7 @@ class Batch:
 
     def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator["Batch"]:
         """This batch must be in key order."""
-        positions = selection.positions(self.keys, self.places)
+        positions = selection.positions(self.keys, self.coordinates)
         size = batch_rows(len(columns))
         for start in range(0, len(positions), size):
             yield self.take(positions[start : start + size], columns)
@@ -136,7 +136,7 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     return Batch(
         {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0].columns},
         np.concatenate([batch.keys for batch in batches]),
-        np.concatenate([batch.places for batch in batches]),
+        np.concatenate([batch.coordinates for batch in batches]),
     )
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from tallwide.data.batch import Columns
 from tallwide.data.labels import label_position
 from tallwide.errors import InputError, suggestion
-from tallwide.settings.schema import Loss
+from tallwide.settings.schema import LossSettings
 
 
 class Costs(BaseModel, frozen=True):
@@ -21,7 +21,7 @@ class Costs(BaseModel, frozen=True):
     as_profit: bool
 
     @classmethod
-    def of(cls, settings: Loss, classes: Sequence[str], commonest: int) -> "Costs":
+    def of(cls, settings: LossSettings, classes: Sequence[str], commonest: int) -> "Costs":
         as_profit, given = bool(settings.profits), settings.costs or settings.profits or {}
         other = float(not as_profit) if settings.other is None else settings.other
         wrong = 1 - np.eye(len(classes) + 1, len(classes))

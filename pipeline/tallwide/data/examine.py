@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.calendar_columns import Calendar, find_calendar
+from tallwide.data.dataset import ClusterDataset
 from tallwide.data.entities import Grouping, find_entities
-from tallwide.data.ingest import MAX_CLASSES, Distinct, Intake
-from tallwide.data.pool import ClusterPool
+from tallwide.data.ingest import MAX_CLASSES, Distinct, IngestSummary
 from tallwide.data.roles import Roles
 from tallwide.data.schema import Schema
 from tallwide.data.task import infer_task, stated_task
@@ -24,7 +24,7 @@ _SAMPLE_ROWS = 40_000
 
 
 @dataclass(frozen=True)
-class Findings:
+class TableFacts:
     labels: pa.Array | None
     """The target's values, if they are classes."""
     task_reason: str
@@ -33,39 +33,46 @@ class Findings:
     entities: Grouping | None
 
 
-def examine(pool: ClusterPool, schema: Schema, roles: Roles, intake: Intake, settings: Settings) -> Findings:
-    name, split, team = str(settings.data.target), settings.split, pool.team
+def examine(
+    dataset: ClusterDataset, schema: Schema, roles: Roles, ingested: IngestSummary, settings: Settings
+) -> TableFacts:
+    name, split, workers = str(settings.data.target), settings.split, dataset.workers
     columns = list(dict.fromkeys([*roles.predictors, name, *filter(None, [split.time])]))
-    sample = pool.gather(NOT_TEST, columns, min(_SAMPLE_ROWS, gathered_rows(len(columns)) // 2))
+    sample = dataset.gather(NOT_TEST, columns, min(_SAMPLE_ROWS, gathered_rows(len(columns)) // 2))
     kinds = {it: roles.kinds[it] for it in columns if it != name}
     zones = {it: getattr(schema.types[it], "tz", None) for it in kinds}
-    levels = {it: each.values for it, each in intake.distinct.items() if it in kinds}
-    calendar = team.submit(
+    levels = {it: each.values for it, each in ingested.distinct.items() if it in kinds}
+    calendar = workers.submit(
         lambda batch: find_calendar(batch.columns, kinds, zones, split.time, levels),
         sample,
-        on=pool.addresses[0],
+        on=dataset.addresses[0],
     )
     futures = [calendar]
     if split.group is None and not split.time:
-        search = partial(_entities, roles.predictors, name, intake.rows)
-        futures.append(team.submit(search, sample, calendar, on=pool.addresses[0]))
-    labels, reason = _labels(pool, sample, schema, roles, intake, settings)
-    found, *entities = team.results(futures)
-    return Findings(labels, reason, found, entities[0] if entities else None)
+        search = partial(_entities, roles.predictors, name, ingested.rows)
+        futures.append(workers.submit(search, sample, calendar, on=dataset.addresses[0]))
+    labels, reason = _labels(dataset, sample, schema, roles, ingested, settings)
+    found, *entities = workers.results(futures)
+    return TableFacts(labels, reason, found, entities[0] if entities else None)
 
 
-def count_labels(pool: ClusterPool, name: str, labels: pa.Array) -> list[int]:
+def count_labels(dataset: ClusterDataset, name: str, labels: pa.Array) -> list[int]:
     """Among the training rows."""
-    counted = pool.summarise(partial(_count_values, name), NOT_TEST, [name])
+    counted = dataset.summarise(partial(_count_values, name), NOT_TEST, [name])
     counts = dict(zip(counted.keys.tolist(), counted.sums[0].astype(int).tolist(), strict=True))
     return [counts.pop(value, 0) for value in to_values(labels, "text").tolist()]
 
 
 def _labels(
-    pool: ClusterPool, sample: object, schema: Schema, roles: Roles, intake: Intake, settings: Settings
+    dataset: ClusterDataset,
+    sample: object,
+    schema: Schema,
+    roles: Roles,
+    ingested: IngestSummary,
+    settings: Settings,
 ) -> tuple[pa.Array | None, str]:
     name, task, reason = str(settings.data.target), stated_task(settings), ""
-    labels, is_text = intake.distinct[name].values, roles.kinds[name] == "text"
+    labels, is_text = ingested.distinct[name].values, roles.kinds[name] == "text"
     if task == "regression" and is_text:
         raise InputError(f"The target {name!r} is text, so it cannot be used for regression.")
     if task == "regression":
@@ -73,22 +80,22 @@ def _labels(
     if (
         labels is None
         and not is_text
-        and pool.team.result(pool.team.submit(partial(_distinct, name), sample)).values
+        and dataset.workers.result(dataset.workers.submit(partial(_distinct, name), sample)).values
     ):
         # The values that made them too many may all be in test rows.
-        found = pool.summarise(partial(_distinct, name), NOT_TEST, [name]).values
+        found = dataset.summarise(partial(_distinct, name), NOT_TEST, [name]).values
         labels = found and found.cast(schema.types[name], safe=False)
     if task is None and not is_text:
         if labels is None:
             return None, reason
         labels = labels.sort()
-        values, counts = to_values(labels, "number"), np.array(count_labels(pool, name, labels))
+        values, counts = to_values(labels, "number"), np.array(count_labels(dataset, name, labels))
         floats = pa.types.is_floating(schema.types[name]) or pa.types.is_decimal(schema.types[name])
         present = values[counts > 0].astype(np.float64), counts[counts > 0]
-        inferred = pool.team.submit(
+        inferred = dataset.workers.submit(
             lambda it: infer_task(name, *present, floats, it.columns, roles.predictors), sample
         )
-        task, reason = pool.team.result(inferred)
+        task, reason = dataset.workers.result(inferred)
         if task == "regression":
             return None, reason
     if labels is None:

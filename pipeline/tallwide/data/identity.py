@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tallwide.data.batch import Columns
-from tallwide.data.scratch import Stash
 from tallwide.data.values import value_hashes
+from tallwide.execution.spill import SpillFile
 from tallwide.hashing import KEY_SPACE, mix, salt
 
 _RUN = np.dtype([("chunk", np.int64), ("hash", np.uint64), ("count", np.int64)])
@@ -39,7 +39,7 @@ def runs_in_range(chunks: Iterable[tuple[int, np.ndarray]], part: int, parts: in
     return np.concatenate(found)
 
 
-def earlier_duplicates(*gathered: np.ndarray) -> Stash:
+def earlier_duplicates(*gathered: np.ndarray) -> SpillFile:
     """For each run of a hash that earlier chunks hold too, how many such rows they hold."""
     runs = np.concatenate(gathered)
     runs = runs[np.argsort(runs["hash"])]
@@ -48,16 +48,16 @@ def earlier_duplicates(*gathered: np.ndarray) -> Stash:
     runs["count"] = before - np.repeat(before[starts], lengths)
     runs = runs[runs["count"] > 0]
     runs = runs[np.argsort(runs["chunk"], kind="stable")]
-    return Stash({name: runs[name] for name in ("chunk", "hash", "count")})
+    return SpillFile({name: runs[name] for name in ("chunk", "hash", "count")})
 
 
-def row_keys(number: int, hashes: np.ndarray, duplicates: Sequence[Stash]) -> np.ndarray:
+def row_keys(number: int, hashes: np.ndarray, duplicates: Sequence[SpillFile]) -> np.ndarray:
     starts, lengths = _runs(hashes)
     earlier = np.zeros(len(starts), np.int64)
-    for stash in duplicates:
-        first, last = stash["chunk"].searchsorted([number, number + 1])
+    for spilled in duplicates:
+        first, last = spilled["chunk"].searchsorted([number, number + 1])
         if first < last:
-            earlier[hashes[starts].searchsorted(stash["hash"][first:last])] = stash["count"][first:last]
+            earlier[hashes[starts].searchsorted(spilled["hash"][first:last])] = spilled["count"][first:last]
     rank = np.arange(len(hashes)) + np.repeat(earlier - starts, lengths)
     keys = np.array(hashes)
     repeated = np.flatnonzero(rank)

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from tallwide.data.batch import Columns
 from tallwide.data.identity import content_hashes
+from tallwide.data.io.source import Partition
 from tallwide.data.labels import are_listed
 from tallwide.data.schema import Kind, kind_of
-from tallwide.data.scratch import Stash
-from tallwide.data.source import Partition
 from tallwide.data.values import has_value, is_null, to_values
 from tallwide.errors import InputError
+from tallwide.execution.spill import SpillFile
 from tallwide.settings.schema import Settings
 from tallwide.summaries import merge
 
@@ -43,7 +43,7 @@ class Distinct:
 
 
 @dataclass
-class Intake:
+class IngestSummary:
     rows: int = 0
     skipped: int = 0
     unlisted: int = 0
@@ -52,16 +52,16 @@ class Intake:
     distinct: dict[str, Distinct] = field(default_factory=dict)
 
 
-class Stored:
+class StoredPartition:
     """One partition, as chunks whose rows are in the order of their content hashes.
 
     A chunk keeps the columns of each type in one row-major matrix, so that a range of keys is one read.
     """
 
     def __init__(self) -> None:
-        self.stash = Stash()
+        self.spilled = SpillFile()
         self.layouts: list[dict[str, list[str]]] = []
-        self.intake = Intake()
+        self.ingested = IngestSummary()
 
     def append(self, columns: Columns, hashes: np.ndarray) -> None:
         chunk = len(self.layouts)
@@ -70,12 +70,12 @@ class Stored:
         for name, values in columns.items():
             layout.setdefault(values.dtype.str, []).append(name)
         for dtype, names in layout.items():
-            self.stash[chunk, dtype] = _transposed(np.stack([columns[name] for name in names]))[order]
-        self.stash[chunk, "hashes"] = hashes[order]
+            self.spilled[chunk, dtype] = _transposed(np.stack([columns[name] for name in names]))[order]
+        self.spilled[chunk, "hashes"] = hashes[order]
         self.layouts.append(self.layouts[-1] if self.layouts and self.layouts[-1] == layout else layout)
 
     def hashes(self, chunk: int) -> np.ndarray:
-        return self.stash[chunk, "hashes"]
+        return self.spilled[chunk, "hashes"]
 
     def read(self, chunk: int, names: Sequence[str], rows: Any = slice(None)) -> Columns:
         wanted = set(names)
@@ -83,15 +83,17 @@ class Stored:
         for dtype, stored in self.layouts[chunk].items():
             indices = [index for index, name in enumerate(stored) if name in wanted]
             if len(indices) > len(stored) // 4:
-                columns.update(zip(stored, _transposed(self.stash[chunk, dtype][rows]), strict=True))
+                columns.update(zip(stored, _transposed(self.spilled[chunk, dtype][rows]), strict=True))
             elif indices:
-                matrix = self.stash[chunk, dtype]
+                matrix = self.spilled[chunk, dtype]
                 columns.update((stored[index], np.array(matrix[rows, index])) for index in indices)
         return {name: columns[name] for name in names}
 
 
-def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, payloads: Any) -> Stored:
-    stored = Stored()
+def ingest(
+    partition: Partition, kinds: dict[str, Kind], settings: Settings, payloads: Any
+) -> StoredPartition:
+    stored = StoredPartition()
     target, split = settings.data.target, settings.split
     named = [name for name in kinds if name in (target, settings.study.segment) or kinds[name] == "text"]
     for table in partition.tables(payloads):
@@ -99,7 +101,7 @@ def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, pay
         usable = usable_rows(columns, str(target), settings.data.weight)
         if settings.data.classes:
             listed = are_listed(table[target], settings.data.classes).to_numpy()
-            stored.intake.unlisted += int((usable & ~listed).sum())
+            stored.ingested.unlisted += int((usable & ~listed).sum())
             usable &= listed
         kept = usable | ~has_value(columns[str(target)]) if settings.preprocess.unlabelled else usable
         if split.time:
@@ -115,10 +117,10 @@ def ingest(partition: Partition, kinds: dict[str, Kind], settings: Settings, pay
         labelled = table if rows == len(table) else table.filter(usable[kept])
         distinct = {name: Distinct.of(labelled[name]) for name in named}
         named = [name for name in named if distinct[name].values is not None]
-        stored.intake = merge(stored.intake, Intake(rows, len(usable) - rows, distinct=distinct))
+        stored.ingested = merge(stored.ingested, IngestSummary(rows, len(usable) - rows, distinct=distinct))
         if len(table):
             stored.append(columns, content_hashes(columns, settings.seed))
-    stored.intake.scratch_bytes = stored.stash.nbytes_on_disk
+    stored.ingested.scratch_bytes = stored.spilled.nbytes_on_disk
     return stored
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import Columns
+from tallwide.data.io.source import Source
 from tallwide.data.roles import assign_roles, is_identifier
 from tallwide.data.schema import Kind
-from tallwide.data.source import Source
 from tallwide.data.values import to_values, value_hashes
 from tallwide.settings.schema import Settings
 from tallwide.sizes import batch_rows

@@ -9,9 +9,9 @@ import numpy as np
 
 from tallwide.data import shard
 from tallwide.data.batch import NOT_TEST
+from tallwide.data.dataset import ClusterDataset
 from tallwide.data.identity import earlier_duplicates, runs_in_range
-from tallwide.data.ingest import Stored
-from tallwide.data.pool import ClusterPool
+from tallwide.data.ingest import StoredPartition
 from tallwide.data.split import Splitter, Survey
 
 LARGEST_VALIDATION_SHARE = 0.2
@@ -19,21 +19,23 @@ _HASHES_PER_TASK = 1_000_000
 
 
 class KeyedRows:
-    def __init__(self, held: ClusterPool, rows: int) -> None:
+    def __init__(self, held: ClusterDataset, rows: int) -> None:
         parts = math.ceil(rows / _HASHES_PER_TASK)
 
         def find_duplicates(part: int) -> Any:
             runs = held.each(partial(_runs, part, parts), held.shards)
-            return held.team.submit(earlier_duplicates, *runs, on=held.addresses[part % len(held.addresses)])
+            return held.workers.submit(
+                earlier_duplicates, *runs, on=held.addresses[part % len(held.addresses)]
+            )
 
         # A few slices of the hash space at a time, so that memory does not follow the table.
-        found = held.team.completed(map(find_duplicates, range(parts)), window=len(held.addresses))
+        found = held.workers.completed(map(find_duplicates, range(parts)), window=len(held.addresses))
         self._held, self._rows = held, rows
         self._duplicates = [[future for _, future in found]] * len(held.shards)
-        self._last: tuple[Survey, Splitter, ClusterPool] | None = None
+        self._last: tuple[Survey, Splitter, ClusterDataset] | None = None
         self.repeats = 0.0
 
-    def split(self, splitter: Splitter, has_classes: bool) -> tuple[ClusterPool, Splitter]:
+    def split(self, splitter: Splitter, has_classes: bool) -> tuple[ClusterDataset, Splitter]:
         """A second call repeats only the passes whose answer could differ."""
         held, last = self._held, self._last
         if last and last[1].grouping != splitter.grouping:
@@ -50,19 +52,19 @@ class KeyedRows:
         )
         if last and last[1].rescued == splitter.rescued:
             return last[2], last[1]
-        pool = self._placed(splitter)
+        dataset = self._placed(splitter)
         if splitter.grouping or splitter.split.time:
-            share = pool.count(NOT_TEST.within(0, 0.1)) / max(pool.count(NOT_TEST), 1)
+            share = dataset.count(NOT_TEST.within(0, 0.1)) / max(dataset.count(NOT_TEST), 1)
             if not 0 < share < 0.9:
-                pool = self._placed(splitter := replace(splitter, validate_by_row=True))
-        self._last = (survey, splitter, pool)
-        return pool, splitter
+                dataset = self._placed(splitter := replace(splitter, validate_by_row=True))
+        self._last = (survey, splitter, dataset)
+        return dataset, splitter
 
-    def _placed(self, splitter: Splitter) -> ClusterPool:
+    def _placed(self, splitter: Splitter) -> ClusterDataset:
         held = self._held
         shards = held.each(partial(shard.Shard.of, splitter), held.shards, self._duplicates)
-        return ClusterPool(held.team, dict(zip(held.addresses, shards, strict=True)))
+        return ClusterDataset(held.workers, dict(zip(held.addresses, shards, strict=True)))
 
 
-def _runs(part: int, parts: int, partitions: dict[int, Stored]) -> np.ndarray:
+def _runs(part: int, parts: int, partitions: dict[int, StoredPartition]) -> np.ndarray:
     return runs_in_range(shard.numbered_hashes(partitions), part, parts)

@@ -12,40 +12,40 @@ from dask.utils import format_bytes
 
 from tallwide import progress
 from tallwide.data.batch import NOT_TEST, Batch
+from tallwide.data.dataset import ClusterDataset
 from tallwide.data.entities import Grouping
-from tallwide.data.examine import Findings, count_labels, examine
-from tallwide.data.ingest import Intake, ingest
+from tallwide.data.examine import TableFacts, count_labels, examine
+from tallwide.data.ingest import IngestSummary, ingest
+from tallwide.data.io.source import Source
 from tallwide.data.keyed import KeyedRows
 from tallwide.data.labels import label_names, with_listed
-from tallwide.data.pool import ClusterPool
 from tallwide.data.roles import Roles, assign_roles, predictor_groups
-from tallwide.data.source import Source
 from tallwide.data.split import Splitter, TimeCut
 from tallwide.data.target import Target, with_event_last
 from tallwide.data.task import stated_task
 from tallwide.data.values import to_values
 from tallwide.errors import InputError, listing
+from tallwide.execution.workers import Workers
 from tallwide.hashing import KEY_SPACE
 from tallwide.settings.schema import Settings
 from tallwide.summaries import merge_all
-from tallwide.team import Team
 
 _INDEX_BYTES_PER_ROW = 28
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedTable:
     """A table that is ready for any number of fits."""
 
     source: Source
     roles: Roles
     target: Target
-    pool: ClusterPool
-    intake: Intake
+    dataset: ClusterDataset
+    ingested: IngestSummary
     class_rows: list[int]
     """Rows of each class, test rows aside."""
     splitter: Splitter
-    findings: Findings
+    facts: TableFacts
     repeats: float
     """The share of rows that are exact copies of another."""
     notes: list[str]
@@ -53,11 +53,13 @@ class Prepared:
     @cached_property
     def fingerprint(self) -> tuple[int, int]:
         """The same for the same rows, in whatever files."""
-        return self.intake.rows, self.pool.summarise(sum_keys, NOT_TEST.with_unlabelled(), []) % KEY_SPACE
+        return self.ingested.rows, self.dataset.summarise(
+            sum_keys, NOT_TEST.with_unlabelled(), []
+        ) % KEY_SPACE
 
     def level_names(self, column: str) -> dict[int, str]:
         """The text behind each hash, for a column with few enough levels to list."""
-        distinct = self.intake.distinct.get(column)
+        distinct = self.ingested.distinct.get(column)
         if distinct is None or distinct.values is None:
             return {}
         return dict(
@@ -77,29 +79,35 @@ def check_roles(source: Source, settings: Settings) -> Roles:
     return roles
 
 
-def prepare(source: Source, settings: Settings, team: Team, cut: TimeCut | None = None) -> Prepared:
+def prepare(
+    source: Source, settings: Settings, workers: Workers, cut: TimeCut | None = None
+) -> PreparedTable:
     roles = check_roles(source, settings)
     name, split = str(settings.data.target), settings.split
-    held, intake = _ingest(source, roles, settings, team)
-    if not intake.rows:
+    held, ingested = _ingest(source, roles, settings, workers)
+    if not ingested.rows:
         why = (
-            f"all {intake.skipped:,} lack a usable {name!r}" if intake.skipped else "none passes data.filter"
+            f"all {ingested.skipped:,} lack a usable {name!r}"
+            if ingested.skipped
+            else "none passes data.filter"
         )
         raise InputError(f"No rows of {source.name} are left to train on: {why}.")
 
     with progress.stage("Splitting"):
-        keyed = KeyedRows(held, intake.rows)
+        keyed = KeyedRows(held, ingested.rows)
         grouping = Grouping(columns=[split.group]) if split.group else None
-        may_have_classes = intake.distinct[name].values is not None and stated_task(settings) != "regression"
+        may_have_classes = (
+            ingested.distinct[name].values is not None and stated_task(settings) != "regression"
+        )
         splitter = Splitter(split, settings.seed, name, may_have_classes, grouping, cut or TimeCut())
         # The rows are split once as if nothing were known of them, so that no test row has a say in the rest.
-        pool, _ = keyed.split(splitter, has_classes=False)
-        if not pool.count(NOT_TEST):
+        dataset, _ = keyed.split(splitter, has_classes=False)
+        if not dataset.count(NOT_TEST):
             raise InputError(f"The split column {split.column!r} marks no usable row as 'train'.")
-        found = examine(pool, source.schema, roles, intake, settings)
+        found = examine(dataset, source.schema, roles, ingested, settings)
         splitter = replace(splitter, grouping=grouping or found.entities)
-        pool, splitter = keyed.split(splitter, has_classes=found.labels is not None)
-        target, class_rows = _target(pool, roles, found.labels, settings)
+        dataset, splitter = keyed.split(splitter, has_classes=found.labels is not None)
+        target, class_rows = _target(dataset, roles, found.labels, settings)
 
     notes = source.schema.missing_notes(roles.kinds)
     if found.entities:
@@ -109,20 +117,22 @@ def prepare(source: Source, settings: Settings, team: Team, cut: TimeCut | None 
             f"they are kept on one side of the {where}. --group names another column, and "
             "split.group = false splits row by row."
         )
-    if intake.unlisted:
-        notes.append(f"Skipped {intake.unlisted:,} rows whose {name!r} is not one of the model's classes.")
-    return Prepared(source, roles, target, pool, intake, class_rows, splitter, found, keyed.repeats, notes)
+    if ingested.unlisted:
+        notes.append(f"Skipped {ingested.unlisted:,} rows whose {name!r} is not one of the model's classes.")
+    return PreparedTable(
+        source, roles, target, dataset, ingested, class_rows, splitter, found, keyed.repeats, notes
+    )
 
 
 def _target(
-    pool: ClusterPool, roles: Roles, labels: pa.Array | None, settings: Settings
+    dataset: ClusterDataset, roles: Roles, labels: pa.Array | None, settings: Settings
 ) -> tuple[Target, list[int]]:
     """And the training rows of each class."""
     name, data, response = str(settings.data.target), settings.data, settings.uplift.response
     classes, rows = pa.nulls(0), []
     if labels is not None:
         classes = with_listed(labels, data.classes or []).sort()
-        rows = count_labels(pool, name, classes)
+        rows = count_labels(dataset, name, classes)
         if np.count_nonzero(rows) < 2:
             only = label_names(classes)[np.argmax(rows)]
             raise InputError(f"The target {name!r} has only one class in the training rows: {only!r}.")
@@ -136,36 +146,40 @@ def _target(
     ), rows
 
 
-def _ingest(source: Source, roles: Roles, settings: Settings, team: Team) -> tuple[ClusterPool, Intake]:
-    partitions = source.partitions(list(roles.kinds), team.threads)
-    homes = team.spread([partition.rows for partition in partitions])
+def _ingest(
+    source: Source, roles: Roles, settings: Settings, workers: Workers
+) -> tuple[ClusterDataset, IngestSummary]:
+    partitions = source.partitions(list(roles.kinds), workers.threads)
+    homes = workers.spread([partition.rows for partition in partitions])
     if not source.filters:
         _check_scratch(
-            source, roles, team, [(home, it.rows) for home, it in zip(homes, partitions, strict=True)]
+            source, roles, workers, [(home, it.rows) for home, it in zip(homes, partitions, strict=True)]
         )
     stored: dict[str, dict[int, Any]] = {}
     intakes = []
     for number, (partition, home) in enumerate(zip(partitions, homes, strict=True)):
         task = partial(ingest, partition, roles.kinds, settings)
-        future = team.submit(task, source.payloads_of(partition), on=home)
+        future = workers.submit(task, source.payloads_of(partition), on=home)
         stored.setdefault(home, {})[number] = future
-        intakes.append(team.submit(attrgetter("intake"), future, on=home))
-    intake = merge_all(team.results(intakes, f"Reading {source.rows:,} rows"))
-    return ClusterPool(team, {home: team.submit(dict, own, on=home) for home, own in stored.items()}), intake
+        intakes.append(workers.submit(attrgetter("intake"), future, on=home))
+    ingested = merge_all(workers.results(intakes, f"Reading {source.rows:,} rows"))
+    return ClusterDataset(
+        workers, {home: workers.submit(dict, own, on=home) for home, own in stored.items()}
+    ), ingested
 
 
-def _check_scratch(source: Source, roles: Roles, team: Team, shares: list[tuple[str, int]]) -> None:
+def _check_scratch(source: Source, roles: Roles, workers: Workers, shares: list[tuple[str, int]]) -> None:
     narrow = sum(not _takes_eight_bytes(source.schema.types[name]) for name in roles.kinds)
     row_bytes = 8 * len(roles.kinds) - 4 * narrow + _INDEX_BYTES_PER_ROW
-    members = {member.address: member for member in team.members}
+    infos = {worker.address: worker for worker in workers.infos}
     needed: Counter[str] = Counter()
     for home, rows in shares:
-        needed[members[home].scratch_device] += rows * row_bytes
-    for member in team.members:
-        if needed[member.scratch_device] > member.free_scratch:
+        needed[infos[home].scratch_device] += rows * row_bytes
+    for worker in workers.infos:
+        if needed[worker.scratch_device] > worker.free_scratch:
             raise InputError(
-                f"This job needs about {format_bytes(needed[member.scratch_device])} of scratch space on "
-                f"{member.address}, which has {format_bytes(member.free_scratch)} free. Point "
+                f"This job needs about {format_bytes(needed[worker.scratch_device])} of scratch space on "
+                f"{worker.address}, which has {format_bytes(worker.free_scratch)} free. Point "
                 "cluster.scratch at a larger disk, add machines, or read less with --drop or --filter."
             )
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tallwide.data.batch import Batch, Columns, Selection, Sieve, coalesce
+from tallwide.data.batch import Batch, Columns, RowFilter, Selection, coalesce
 from tallwide.data.identity import row_keys
-from tallwide.data.ingest import Stored
-from tallwide.data.scratch import Stash
+from tallwide.data.ingest import StoredPartition
 from tallwide.data.split import Splitter, Survey
+from tallwide.execution.spill import SpillFile
 from tallwide.sizes import batch_rows
 from tallwide.summaries import merge_all
 
@@ -18,13 +18,15 @@ _CHUNKS_PER_PARTITION = 2**32
 _INDEX = ("rows", "keys", "places")
 
 
-def numbered_hashes(partitions: dict[int, Stored]) -> Iterator[tuple[int, np.ndarray]]:
+def numbered_hashes(partitions: dict[int, StoredPartition]) -> Iterator[tuple[int, np.ndarray]]:
     for number, stored in partitions.items():
         for chunk in range(len(stored.layouts)):
             yield number * _CHUNKS_PER_PARTITION + chunk, stored.hashes(chunk)
 
 
-def survey(splitter: Splitter, partitions: dict[int, Stored], duplicates: list[Stash]) -> tuple[Survey, int]:
+def survey(
+    splitter: Splitter, partitions: dict[int, StoredPartition], duplicates: list[SpillFile]
+) -> tuple[Survey, int]:
     """And how many rows repeat an earlier one."""
     return merge_all(
         (splitter.survey(columns, keys), int((keys != stored.hashes(chunk)).sum()))
@@ -34,34 +36,36 @@ def survey(splitter: Splitter, partitions: dict[int, Stored], duplicates: list[S
 
 @dataclass(frozen=True)
 class Shard:
-    chunks: list[tuple[Stored, int]]
-    index: Stash
+    chunks: list[tuple[StoredPartition, int]]
+    index: SpillFile
     added: tuple[str, ...] = ()
     """Columns that are kept with the index."""
 
     @classmethod
-    def of(cls, splitter: Splitter, partitions: dict[int, Stored], duplicates: list[Stash]) -> "Shard":
-        shard = cls([], Stash())
+    def of(
+        cls, splitter: Splitter, partitions: dict[int, StoredPartition], duplicates: list[SpillFile]
+    ) -> "Shard":
+        shard = cls([], SpillFile())
         for position, (stored, chunk, columns, keys) in enumerate(_keyed(splitter, partitions, duplicates)):
             order = np.argsort(keys, kind="stable").astype(np.int32)
             shard.index[position, "rows"] = order
             shard.index[position, "keys"] = keys[order]
-            shard.index[position, "places"] = splitter.places(columns, keys)[order]
+            shard.index[position, "places"] = splitter.coordinates(columns, keys)[order]
             shard.chunks.append((stored, chunk))
         return shard
 
-    def where(self, sieve: Sieve) -> "Shard":
+    def where(self, row_filter: RowFilter) -> "Shard":
         """Only the index is new."""
-        index = Stash()
+        index = SpillFile()
         for position in range(len(self.chunks)):
-            kept = sieve.keeps(self._read(position, slice(None), sieve.columns))
+            kept = row_filter.keeps(self._read(position, slice(None), row_filter.columns))
             for part in (*_INDEX, *self.added):
                 index[position, part] = self.index[position, part][kept]
         return Shard(self.chunks, index, self.added)
 
     def extended(self, derive: Callable[[Batch], Columns], columns: Sequence[str]) -> "Shard":
         """With columns that are worked out once, from `columns`."""
-        index, derived = Stash(), {}
+        index, derived = SpillFile(), {}
         for name in self.index:
             index[name] = self.index[name]
         for position in range(len(self.chunks)):
@@ -81,17 +85,19 @@ class Shard:
 
     def _read(self, position: int, chosen: Any, columns: Sequence[str]) -> Batch:
         stored, chunk = self.chunks[position]
-        rows, keys, places = (self.index[position, part][chosen] for part in _INDEX)
+        rows, keys, coordinates = (self.index[position, part][chosen] for part in _INDEX)
         added = {name: self.index[position, name][chosen] for name in columns if name in self.added}
         return Batch(
-            stored.read(chunk, [name for name in columns if name not in added], rows) | added, keys, places
+            stored.read(chunk, [name for name in columns if name not in added], rows) | added,
+            keys,
+            coordinates,
         )
 
 
 def _keyed(
-    splitter: Splitter, partitions: dict[int, Stored], duplicates: list[Stash]
-) -> Iterator[tuple[Stored, int, Columns, np.ndarray]]:
-    duplicates = [stash for stash in duplicates if stash.nbytes_on_disk]
+    splitter: Splitter, partitions: dict[int, StoredPartition], duplicates: list[SpillFile]
+) -> Iterator[tuple[StoredPartition, int, Columns, np.ndarray]]:
+    duplicates = [spilled for spilled in duplicates if spilled.nbytes_on_disk]
     for number, hashes in numbered_hashes(partitions):
         partition, chunk = divmod(number, _CHUNKS_PER_PARTITION)
         stored = partitions[partition]

@@ -9,12 +9,12 @@ from tallwide.data.entities import Grouping
 from tallwide.data.values import has_value, value_hashes
 from tallwide.errors import InputError
 from tallwide.hashing import uniform
-from tallwide.settings.schema import Split
+from tallwide.settings.schema import SplitSettings
 from tallwide.summaries import KeyedSample
 
 _TIME_SAMPLE = 200_000
 _FEW_GROUPS = 1_000
-_LAST_PLACE = np.nextafter(1.0, 0.0)
+_LAST_COORDINATE = np.nextafter(1.0, 0.0)
 _UNLABELLED, _UNLABELLED_TEST = 1.5, 2.5
 
 
@@ -22,20 +22,20 @@ _UNLABELLED, _UNLABELLED_TEST = 1.5, 2.5
 class Best:
     """The highest place that any row of a class has."""
 
-    place: float
+    coordinate: float
 
     def merged(self, other: "Best") -> "Best":
-        return Best(max(self.place, other.place))
+        return Best(max(self.coordinate, other.coordinate))
 
 
 @dataclass(frozen=True)
 class Groups:
     """The lowest places of groups outside the test rows."""
 
-    places: np.ndarray
+    coordinates: np.ndarray
 
     def merged(self, other: "Groups") -> "Groups":
-        return Groups(np.union1d(self.places, other.places)[: _FEW_GROUPS + 1])
+        return Groups(np.union1d(self.coordinates, other.coordinates)[: _FEW_GROUPS + 1])
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class TimeCut:
 
 @dataclass(frozen=True)
 class Splitter:
-    split: Split
+    split: SplitSettings
     seed: int
     target: str
     has_classes: bool
@@ -87,32 +87,32 @@ class Splitter:
         named = (self.split.column, self.split.time, self.target)
         return list(dict.fromkeys([*filter(None, named), *(self.grouping.columns if self.grouping else [])]))
 
-    def places(self, columns: Columns, keys: np.ndarray) -> np.ndarray:
+    def coordinates(self, columns: Columns, keys: np.ndarray) -> np.ndarray:
         split = self.split
         units = keys
         if self.grouping:
             groups = self.grouping.hashes(columns)
             units = np.where(groups == 0, keys, groups)
-        places = uniform(units, "place", self.seed)
+        coordinates = uniform(units, "place", self.seed)
         if split.column:
             test = columns[split.column] > 0
         elif split.time:
             test = columns[split.time] >= self.test_from
         else:
             test = uniform(units, "test", self.seed) < split.test
-        places = np.where(test, places - 1, places)
+        coordinates = np.where(test, coordinates - 1, coordinates)
         if self.times is not None:
             before, after = np.split(self.times, [self.times.searchsorted(self.test_from)])
             times = columns[str(split.time)]
-            places = np.where(test, share_later(after, times) - 1, share_later(before, times))
-        rescued = np.isin(places, self.rescued)
+            coordinates = np.where(test, share_later(after, times) - 1, share_later(before, times))
+        rescued = np.isin(coordinates, self.rescued)
         if self.validate_by_row:
-            places = np.where(test, places, uniform(keys, "place", self.seed))
+            coordinates = np.where(test, coordinates, uniform(keys, "place", self.seed))
         elif self.groups is not None:
-            places = np.where(test, places, _spaced(self.groups, places))
-        places = np.where(rescued, _LAST_PLACE, places)
+            coordinates = np.where(test, coordinates, _spaced(self.groups, coordinates))
+        coordinates = np.where(rescued, _LAST_COORDINATE, coordinates)
         return np.where(
-            has_value(columns[self.target]), places, np.where(test, _UNLABELLED_TEST, _UNLABELLED)
+            has_value(columns[self.target]), coordinates, np.where(test, _UNLABELLED_TEST, _UNLABELLED)
         )
 
     def survey(self, columns: Columns, keys: np.ndarray) -> Survey:
@@ -122,23 +122,25 @@ class Splitter:
             return Survey({}, KeyedSample.of(keys, columns[self.split.time], _TIME_SAMPLE), None)
         classes = value_hashes(columns[self.target]) if self.has_classes else np.zeros(len(keys), np.uint64)
         labels, codes = np.unique(classes, return_inverse=True)
-        best, places = np.full(len(labels), -np.inf), self.places(columns, keys)
-        np.maximum.at(best, codes, places)
-        groups = Groups(np.unique(places[places >= 0])[: _FEW_GROUPS + 1]) if self.grouping else None
+        best, coordinates = np.full(len(labels), -np.inf), self.coordinates(columns, keys)
+        np.maximum.at(best, codes, coordinates)
+        groups = (
+            Groups(np.unique(coordinates[coordinates >= 0])[: _FEW_GROUPS + 1]) if self.grouping else None
+        )
         return Survey({int(label): Best(it) for label, it in zip(labels, best, strict=True)}, None, groups)
 
     def informed(self, survey: Survey, validation: float, has_classes: bool) -> "Splitter":
         """The splitter that knows where time is cut and which classes need a training row."""
         if survey.times is None:
-            groups = survey.groups.places if survey.groups else np.empty(0)
+            groups = survey.groups.coordinates if survey.groups else np.empty(0)
             few = groups if 0 < len(groups) <= _FEW_GROUPS else None
-            best = sorted(it.place for it in survey.best.values())[0 if has_classes else -1 :]
+            best = sorted(it.coordinate for it in survey.best.values())[0 if has_classes else -1 :]
             # A split column is the user's word on test rows, so only validation rows may move.
             rescued = [
-                place
-                for place in best
-                if (place >= 0 or not self.split.column)
-                and (place if few is None else _spaced(few, np.array(place))) < validation
+                coordinate
+                for coordinate in best
+                if (coordinate >= 0 or not self.split.column)
+                and (coordinate if few is None else _spaced(few, np.array(coordinate))) < validation
             ]
             return replace(self, groups=few, rescued=rescued)
         times = np.sort(survey.times.values)
@@ -154,9 +156,9 @@ class Splitter:
 def share_later(ordered: np.ndarray, times: np.ndarray) -> np.ndarray:
     """For each time, the share of a sorted sample that comes after it."""
     later = len(ordered) - ordered.searchsorted(times, side="right")
-    return np.minimum(later / max(len(ordered), 1), _LAST_PLACE)
+    return np.minimum(later / max(len(ordered), 1), _LAST_COORDINATE)
 
 
-def _spaced(groups: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _spaced(groups: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
     # The small step keeps a place off the edge of a fold, where rounding would decide.
-    return (groups.searchsorted(places) + 1e-6) / len(groups)
+    return (groups.searchsorted(coordinates) + 1e-6) / len(groups)

@@ -15,7 +15,7 @@ from tallwide.data.labels import label_names, label_position
 from tallwide.data.schema import Kind, kind_of
 from tallwide.data.values import to_values
 from tallwide.errors import InputError, listing
-from tallwide.settings.schema import Loss, Task
+from tallwide.settings.schema import LossSettings, Task
 
 _AFFIRMATIVE = ("yes", "y", "true", "t", "1")
 
@@ -42,7 +42,7 @@ class Target(BaseModel, frozen=True):
             writer.write_table(table)
         return cls(name=name, kind=kind, weight=weight, labels=base64.b64encode(sink.getvalue()).decode())
 
-    def judged_by(self, loss: Loss, class_rows: list[int]) -> "Target":
+    def judged_by(self, loss: LossSettings, class_rows: list[int]) -> "Target":
         priced = bool(loss.costs or loss.profits or loss.value)
         if (priced or loss.metric) and (loss.metric in ("rmse", "mae")) == bool(class_rows):
             raise InputError(

@@ -16,7 +16,7 @@ _MOST_COLUMNS, _LEVELS, _ROWS = 200, 8, 20_000
 _ORDERED_BELOW, _UNORDERED_FROM = 0.4, 0.6
 _CODE_WORDS = {"class", "label", "category", "type", "code", "id", "species", "cluster", "segment"}
 _QUANTITY_WORDS = {"count", "n", "num", "nb", "number", "rating", "score", "stars", "quantity", "qty", "age"}
-Order = Literal["ordered", "unordered", "unknown"]
+FitSpec = Literal["ordered", "unordered", "unknown"]
 
 
 def stated_task(settings: Settings) -> Task | None:
@@ -87,7 +87,7 @@ def _tapers(values: np.ndarray, counts: np.ndarray) -> bool:
     return bool(one_peak and thin and values[0] in (0, 1) and variance > 0.65 * mean)
 
 
-def _order(target: np.ndarray, sample: Columns, predictors: Sequence[str]) -> Order:
+def _order(target: np.ndarray, sample: Columns, predictors: Sequence[str]) -> FitSpec:
     """Do the predictors' means move smoothly from value to value, or as if the values were shuffled?"""
     _, codes, counts = np.unique(target[:_ROWS], return_inverse=True, return_counts=True)
     columns = [it for name in sorted(predictors)[:_MOST_COLUMNS] for it in _features(sample[name][:_ROWS])]

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from tallwide.learners.lesson import Learner, Predictor
+from tallwide.learners.base import Learner, Predictor
 from tallwide.settings import catalogue
 
 
@@ -14,7 +14,7 @@ def learner(kind: str) -> Learner:
 def restore(description: dict[str, Any], parts: list[bytes]) -> Predictor:
     form = description["form"]
     home = (
-        import_module("tallwide.learners.trees")
+        import_module("tallwide.learners.trees.predictor")
         if form == "trees"
         else catalogue.module(catalogue.LEARNERS, form)
     )

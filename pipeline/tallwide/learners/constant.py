@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from tallwide.learners.lesson import Fitted, Lesson
+from tallwide.learners.base import FitContext, FitResult
 from tallwide.learners.links import Link
-from tallwide.learners.trees import Start, Trees
+from tallwide.learners.trees.predictor import BaseMargin, Trees
 
 
-def fit(lesson: Lesson) -> Fitted:
-    outcome = lesson.feed.recipe.outcome
+def fit(context: FitContext) -> FitResult:
+    outcome = context.encoder.recipe.outcome
     link = Link.of(outcome)
-    return Fitted(
-        Trees([], Start(link.start(outcome)), link),
+    return FitResult(
+        Trees([], BaseMargin(link.start(outcome)), link),
         outcome.rows,
         {},
-        np.zeros(len(lesson.feed.recipe.feature_columns)),
+        np.zeros(len(context.encoder.recipe.feature_columns)),
     )

@@ -60,7 +60,7 @@ class Link(Learned):
         """The first and second derivatives of squared error or log loss."""
         # Sums over a few classes are several times faster when each class's values lie together.
         means, width = self.means(np.asfortranarray(margins)), margins.shape[1]
-        slopes = means - (labels[:, None] if width == 1 else (labels == np.arange(width)[:, None]).T)
+        gradients = means - (labels[:, None] if width == 1 else (labels == np.arange(width)[:, None]).T)
         if self.kind in ("identity", "shares"):
-            return slopes, np.ones_like(means)
-        return slopes, np.maximum(means * (1 - means), 1e-7) * (width / max(width - 1, 1))
+            return gradients, np.ones_like(means)
+        return gradients, np.maximum(means * (1 - means), 1e-7) * (width / max(width - 1, 1))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from tallwide.errors import InputError
-from tallwide.learners.parameters import higher_is_better
+from tallwide.learners.trees.parameters import higher_is_better
 
 
 @dataclass(frozen=True)

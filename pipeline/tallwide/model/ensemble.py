@@ -11,7 +11,7 @@ from tallwide.data.batch import Batch, Columns
 from tallwide.data.schema import Kind
 from tallwide.data.target import Target
 from tallwide.hashing import choice
-from tallwide.learners.lesson import Predictor
+from tallwide.learners.base import Predictor
 from tallwide.metrics.estimate import BUCKETS
 from tallwide.metrics.own import own_losses
 from tallwide.metrics.scores import Scores
@@ -127,10 +127,12 @@ class Ensemble:
 
 def buckets_of(batch: Batch, target: Target) -> np.ndarray:
     """Rows whose errors may go together share a bucket: those of one group, or of one long span of time."""
-    places = batch.places
+    coordinates = batch.coordinates
     if not target.serial:
-        return choice(places.view(np.uint64), BUCKETS, "bucket")
-    spans = np.where(places < 0, (places + 1) * _TEST_SPANS, _TEST_SPANS + places * _TRAINING_SPANS)
+        return choice(coordinates.view(np.uint64), BUCKETS, "bucket")
+    spans = np.where(
+        coordinates < 0, (coordinates + 1) * _TEST_SPANS, _TEST_SPANS + coordinates * _TRAINING_SPANS
+    )
     return spans.astype(np.intp)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tallwide import progress
-from tallwide.data.source import Partition, Source
+from tallwide.data.io.source import Partition, Source
 from tallwide.errors import InputError
 from tallwide.metrics.entries import report_metrics
 from tallwide.metrics.scores import Scores
@@ -18,28 +18,28 @@ from tallwide.model.ensemble import Ensemble
 from tallwide.model.labelled import LabelledReader, sample_times
 from tallwide.model.outputs import output_names
 from tallwide.output import Folder
-from tallwide.settings.schema import Split
+from tallwide.settings.schema import SplitSettings
 from tallwide.summaries import merge, merge_all
 
 if TYPE_CHECKING:
-    from tallwide.team import Team
+    from tallwide.execution.workers import Workers
 
 
 def predict_source(
-    model: Ensemble, keep: Sequence[str], out: Folder, source: Source, team: "Team | None"
+    model: Ensemble, keep: Sequence[str], out: Folder, source: Source, workers: "Workers | None"
 ) -> dict[str, Any]:
     kept = scoring.kept_names(model, source.schema, keep)
     partitions = source.partitions(
-        list(dict.fromkeys([*scoring.expected_kinds(model), *kept])), team.threads if team else 1
+        list(dict.fromkeys([*scoring.expected_kinds(model), *kept])), workers.threads if workers else 1
     )
     names = [f"part-{index:0{max(5, len(str(len(partitions))))}}" for index in range(len(partitions))]
-    reachable = not out.local or team is None or team.ours
+    reachable = not out.local or workers is None or workers.ours
     tasks = [
         partial(scoring.predict_partition, partition, kept, out if reachable else None, name)
         for partition, name in zip(partitions, names, strict=True)
     ]
-    total = scoring.Tally()
-    for ask in _run(tasks, partitions, model, source, team, "Predicting"):
+    total = scoring.EvaluationSums()
+    for ask in _run(tasks, partitions, model, source, workers, "Predicting"):
         tally, waiting = ask(itemgetter(0, 1))
         total = merge(total, tally)
         for name in waiting:
@@ -59,16 +59,20 @@ def predict_source(
 
 
 def evaluate_source(
-    model: Ensemble, split: Split, trained_on: list[dict[str, Any]], source: Source, team: "Team | None"
+    model: Ensemble,
+    split: SplitSettings,
+    trained_on: list[dict[str, Any]],
+    source: Source,
+    workers: "Workers | None",
 ) -> dict[str, Any]:
     """`trained_on` lists the model's files."""
     reader = LabelledReader.of(model, source.schema, split)
     model = replace(model, target=(target := model.target.model_copy(update={"serial": bool(reader.time)})))
 
     def summarised(function: Callable[..., Any], columns: list[str], label: str) -> Any:
-        partitions = source.partitions(columns, team.threads if team else 1)
+        partitions = source.partitions(columns, workers.threads if workers else 1)
         tasks = [partial(function, each, number) for number, each in enumerate(partitions)]
-        return merge_all(ask(None) for ask in _run(tasks, partitions, model, source, team, label))
+        return merge_all(ask(None) for ask in _run(tasks, partitions, model, source, workers, label))
 
     if reader.time and (times := summarised(sample_times, [reader.time, target.name], "Ordering")):
         reader = replace(reader, times=np.sort(times.values))
@@ -103,10 +107,10 @@ def evaluate_source(
 
 def _evaluate_partition(
     reader: LabelledReader, partition: Partition, number: int, model: Ensemble, payloads: Any
-) -> scoring.Tally:
+) -> scoring.EvaluationSums:
     batches = reader.batches(model, partition, number, payloads)
     tallies = (replace(scoring.evaluate_batch(model, it), skipped=skipped) for it, skipped in batches)
-    return merge_all(tallies) or scoring.Tally()
+    return merge_all(tallies) or scoring.EvaluationSums()
 
 
 def _share_a_file(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> bool:
@@ -114,7 +118,7 @@ def _share_a_file(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> 
     return any(by_path.get(file["path"]) == file for file in second)
 
 
-def _by_origin(model: Ensemble, tally: scoring.Tally) -> dict[str, Any] | None:
+def _by_origin(model: Ensemble, tally: scoring.EvaluationSums) -> dict[str, Any] | None:
     """Learned and unseen rows apart, if more are learned than equal rows could explain."""
     counts = {name: it.rows for name, it in tally.by_origin.items()}
     by_chance = 2 * model.provenance.repeats * sum(counts.values())
@@ -136,12 +140,16 @@ def _loss(scores: Scores) -> dict[str, float | None]:
     return {"loss": loss.value, "low": loss.low if sure else None, "high": loss.high if sure else None}
 
 
-def _units(tally: scoring.Tally) -> int | None:
+def _units(tally: scoring.EvaluationSums) -> int | None:
     """How many there are, if too few for intervals."""
-    return len(tally.units.places) if tally.units and len(tally.units.places) < scoring.LEAST_UNITS else None
+    return (
+        len(tally.units.coordinates)
+        if tally.units and len(tally.units.coordinates) < scoring.LEAST_UNITS
+        else None
+    )
 
 
-def interval_notes(model: Ensemble, tally: scoring.Tally | None) -> list[str]:
+def interval_notes(model: Ensemble, tally: scoring.EvaluationSums | None) -> list[str]:
     if not tally or not (count := _units(tally)):
         return []
     unit = "time" if model.target.serial else "row" if count == tally.rows else "group"
@@ -151,7 +159,7 @@ def interval_notes(model: Ensemble, tally: scoring.Tally | None) -> list[str]:
     ]
 
 
-def evaluation(model: Ensemble, tally: scoring.Tally | None) -> dict[str, Any]:
+def evaluation(model: Ensemble, tally: scoring.EvaluationSums | None) -> dict[str, Any]:
     """The entries that `train` gives for its test rows too."""
     if tally is None:
         return report_metrics(None, model.target) | {"domain": None, "coverage": None}
@@ -176,21 +184,21 @@ def _run(
     partitions: list[Partition],
     model: Ensemble,
     source: Source,
-    team: "Team | None",
+    workers: "Workers | None",
     label: str,
 ) -> Iterator[Callable[[Any], Any]]:
     """For each task as it ends, the function that fetches a part of its result, or with `None` the whole."""
     payloads = [source.payloads_of(partition) for partition in partitions]
-    if team is None:
+    if workers is None:
         for task, own in zip(tasks, payloads, strict=True):
             yield partial(lambda whole, part: part(whole) if part else whole, task(model, own))
         return
-    shared = team.share(model)
-    futures = (team.submit(task, shared, own) for task, own in zip(tasks, payloads, strict=True))
+    shared = workers.share(model)
+    futures = (workers.submit(task, shared, own) for task, own in zip(tasks, payloads, strict=True))
     with progress.stage(f"{label} {source.rows:,} rows", len(tasks)) as advance:
-        for _, future in team.completed(futures, window=2 * team.threads):
+        for _, future in workers.completed(futures, window=2 * workers.threads):
             yield partial(
-                lambda whole, part: team.result(team.submit(part, whole) if part else whole), future
+                lambda whole, part: workers.result(workers.submit(part, whole) if part else whole), future
             )
             advance(1)
 
@@ -199,7 +207,7 @@ def _waiting_file(name: str, predicted: tuple[Any, ...]) -> bytes:
     return predicted[2][name].tobytes()
 
 
-def _input_notes(model: Ensemble, source: Source, tally: scoring.Tally) -> list[str]:
+def _input_notes(model: Ensemble, source: Source, tally: scoring.EvaluationSums) -> list[str]:
     unseen = [
         f"{rows:,} rows have a level of {name!r} that training never saw; it is scored as a rare level."
         for name, rows in tally.unseen_levels.items()

@@ -9,15 +9,15 @@ import numpy as np
 from tallwide.data.batch import Batch
 from tallwide.data.entities import Grouping
 from tallwide.data.ingest import test_flags, usable_rows
+from tallwide.data.io.source import Partition
 from tallwide.data.schema import Kind, Schema
-from tallwide.data.source import Partition
 from tallwide.data.split import share_later
 from tallwide.data.values import to_values
 from tallwide.errors import InputError
 from tallwide.hashing import uniform
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.scoring import ROW_KEY, expected_kinds, model_values
-from tallwide.settings.schema import Split
+from tallwide.settings.schema import SplitSettings
 from tallwide.summaries import KeyedSample, merge_all
 
 _TIME_SAMPLE = 5_000
@@ -34,7 +34,7 @@ class LabelledReader:
     """A sorted sample of them."""
 
     @classmethod
-    def of(cls, model: Ensemble, schema: Schema, split: Split) -> "LabelledReader":
+    def of(cls, model: Ensemble, schema: Schema, split: SplitSettings) -> "LabelledReader":
         """Rows go together as `split` says, or else as they did in training, if the table shows it."""
         known, present = model.provenance, schema.types.keys() - schema.unreadable
         grouping, time = known.grouping if split.group is None else None, known.time
@@ -82,10 +82,12 @@ class LabelledReader:
     def _placed(self, batch: Batch) -> Batch:
         """As the test rows of the same split would be."""
         if self.time and self.times is not None:
-            return replace(batch, places=share_later(self.times, batch[self.time]) - 1)
+            return replace(batch, coordinates=share_later(self.times, batch[self.time]) - 1)
         if self.grouping:
             groups = self.grouping.hashes(batch.columns)
-            return replace(batch, places=np.where(groups == 0, batch.places, uniform(groups, "place")))
+            return replace(
+                batch, coordinates=np.where(groups == 0, batch.coordinates, uniform(groups, "place"))
+            )
         return batch
 
 

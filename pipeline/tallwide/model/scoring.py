@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallwide.data.batch import Batch, Columns
+from tallwide.data.io.source import Partition, Source
 from tallwide.data.roles import expand
 from tallwide.data.schema import KIND_NAMES, Kind, Schema, kind_of
-from tallwide.data.scratch import Stash
-from tallwide.data.source import Partition, Source
 from tallwide.data.split import Groups
 from tallwide.data.values import to_values
 from tallwide.errors import InputError, listing, suggestion
+from tallwide.execution.spill import SpillFile
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble, buckets_of
 from tallwide.model.outputs import Outputs, output_names
@@ -33,7 +33,7 @@ _FILE_BYTES = 4 * BATCH_BYTES
 
 
 @dataclass(frozen=True)
-class Tally:
+class EvaluationSums:
     rows: int = 0
     skipped: int = 0
     unknown_class: int = 0
@@ -83,7 +83,7 @@ def kept_names(model: Ensemble, schema: Schema, keep: Sequence[str]) -> dict[str
 
 def predict_table(
     model: Ensemble, table: pa.Table, kept: dict[str, str], ready: Columns | None = None
-) -> tuple[pa.Table, Tally]:
+) -> tuple[pa.Table, EvaluationSums]:
     """`ready` holds columns that are plain arrays already, and not in the table."""
     ready = ready or {}
     expected = {name: kind for name, kind in expected_kinds(model).items() if name not in ready}
@@ -92,7 +92,9 @@ def predict_table(
     blank = {} if rows else {name: np.zeros(_BLANK_ROWS, it.dtype) for name, it in columns.items()}
     outputs = Outputs.of(model, blank or columns, rows or _BLANK_ROWS)
     arrays = [*(table[column] for column in kept), *(array[:rows] for array in outputs.arrays())]
-    return pa.table(arrays, [*kept.values(), *output_names(model)]), Tally(rows, 0, 0, *outputs.tallies())
+    return pa.table(arrays, [*kept.values(), *output_names(model)]), EvaluationSums(
+        rows, 0, 0, *outputs.tallies()
+    )
 
 
 def in_batches(model: Ensemble, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -103,9 +105,13 @@ def in_batches(model: Ensemble, tables: Iterable[pa.Table]) -> Iterator[pa.Table
 
 def predict_partition(
     partition: Partition, kept: dict[str, str], out: Folder | None, stem: str, model: Ensemble, payloads: Any
-) -> tuple[Tally, list[str], Stash]:
+) -> tuple[EvaluationSums, list[str], SpillFile]:
     """Writes files of a bounded size to `out`, or keeps them for a folder that only the client can reach."""
-    schema, tally, waiting = predict_table(model, partition.empty(), kept)[0].schema, Tally(), Stash()
+    schema, tally, waiting = (
+        predict_table(model, partition.empty(), kept)[0].schema,
+        EvaluationSums(),
+        SpillFile(),
+    )
     tables = in_batches(model, partition.tables(payloads))
     table = next(tables, None)
     for number in itertools.count():
@@ -126,9 +132,9 @@ def predict_partition(
     return tally, list(waiting), waiting
 
 
-def evaluate_batch(model: Ensemble, batch: Batch) -> Tally:
+def evaluate_batch(model: Ensemble, batch: Batch) -> EvaluationSums:
     if not len(batch):
-        return Tally()
+        return EvaluationSums()
     if len(batch) > model.batch_rows:
         return merge_all(evaluate_batch(model, it) for it in batch.slices(model.batch_rows))
     assert model.domain
@@ -146,10 +152,10 @@ def evaluate_batch(model: Ensemble, batch: Batch) -> Tally:
     if sketch and ROW_KEY in batch.columns:
         learned = sketch.holds(batch[ROW_KEY])
         by_origin = scored(learned=learned, unseen=sketch.covers(batch[ROW_KEY]) & ~learned)
-    units = buckets_of(batch, model.target) if model.target.serial else batch.places
+    units = buckets_of(batch, model.target) if model.target.serial else batch.coordinates
     plotted = KeyedSample.of(batch.keys, np.arange(len(batch)), PLOTTED_ROWS)
     points = np.c_[model.domain.points(outputs.scores[:, plotted.values]), inside[plotted.values]]
-    return Tally(
+    return EvaluationSums(
         len(batch),
         0,
         0 if outputs.bounds else int((outcomes < 0).sum()),

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from tallwide.data.batch import TEST
-from tallwide.data.prepare import Prepared, prepare
+from tallwide.data.prepare import PreparedTable, prepare
+from tallwide.fitting.single import score
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.scoring import LEAST_UNITS
-from tallwide.operations.arrivals import Files
 from tallwide.operations.champion import Champion
+from tallwide.operations.data_checks import Files
 from tallwide.operations.profile import NotLearned, Profile
 from tallwide.settings.schema import Settings
-from tallwide.training.fitting import score
 from tallwide.training.train import Trained
 
 _CAME_BACK = 0.02
@@ -23,7 +23,7 @@ def compare_models(
     champion: Champion,
     profile: Profile | None,
     challenger: Trained,
-    prepared: Prepared,
+    prepared: PreparedTable,
     settings: Settings,
     files: Files,
 ) -> dict[str, Any] | None:
@@ -52,10 +52,10 @@ def compare_models(
 def _unseen_by_both(
     champion: Champion,
     profile: Profile | None,
-    prepared: Prepared,
+    prepared: PreparedTable,
     settings: Settings,
     files: Files,
-) -> Prepared | None:
+) -> PreparedTable | None:
     """Rows whose test side neither model was trained on."""
     model, kinds, types = champion.model, prepared.roles.kinds, prepared.source.schema.types
     if any(kinds.get(name) != model.kinds[name] for name in model.predictors):
@@ -86,28 +86,28 @@ def _unseen_by_both(
         return prepared
     if not files.new or files.rewritten or split.time:
         return None
-    return prepare(replace(prepared.source, spans=files.new), settings, prepared.pool.team)
+    return prepare(replace(prepared.source, spans=files.new), settings, prepared.dataset.workers)
 
 
-def _without_learned(profile: Profile, prepared: Prepared) -> Prepared | None:
+def _without_learned(profile: Profile, prepared: PreparedTable) -> PreparedTable | None:
     """If rows that the champion learned are among the test rows, as when a column has ticked, the others."""
     known = set(prepared.roles.kinds)
     sieves = [NotLearned(it) for it in profile.signatures if known.issuperset(it.key.columns)]
-    counts = [prepared.pool.summarise(it.counts, TEST, it.columns) for it in sieves]
+    counts = [prepared.dataset.summarise(it.counts, TEST, it.columns) for it in sieves]
     shares = [0 if it is None else it[0] / max(it[1], 1) for it in counts]
     if max(shares, default=0) < _CAME_BACK:
         return None
-    return replace(prepared, pool=prepared.pool.where(sieves[shares.index(max(shares))]))
+    return replace(prepared, dataset=prepared.dataset.where(sieves[shares.index(max(shares))]))
 
 
-def _paired(champion: Ensemble, challenger: Ensemble, rows: Prepared) -> dict[str, Any] | None:
+def _paired(champion: Ensemble, challenger: Ensemble, rows: PreparedTable) -> dict[str, Any] | None:
     # Both are judged as the job now asks, unless a matrix of costs cannot fit both sets of classes.
     targets = [challenger.target] * 2
     if champion.target.labels != challenger.target.labels:
         shared = {"weight": challenger.target.weight, "serial": challenger.target.serial}
         targets = [it.target.plain.model_copy(update=shared) for it in (champion, challenger)]
     old, new = (
-        score(replace(it, target=target), rows.pool, TEST, ranked=False)
+        score(replace(it, target=target), rows.dataset, TEST, ranked=False)
         for it, target in zip((champion, challenger), targets, strict=True)
     )
     if old is None or new is None or old.rows < 2:

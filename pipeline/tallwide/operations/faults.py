@@ -13,16 +13,16 @@ from itertools import combinations
 import numpy as np
 
 from tallwide.data.batch import NOT_TEST, Batch, Columns
-from tallwide.data.pool import LocalPool
-from tallwide.data.sieves import HasClass
+from tallwide.data.dataset import LocalDataset
+from tallwide.data.row_filters import HasClass
 from tallwide.data.values import is_null, value_hashes
+from tallwide.fitting.single import FitSpec, fit
 from tallwide.metrics.scores import row_losses
 from tallwide.model.ensemble import Ensemble
 from tallwide.operations.distributions import Distribution, Distributions, distributions
 from tallwide.operations.profile import Profile, tracking
+from tallwide.planning.pilots import pilot_order
 from tallwide.preprocess.learn import Predictors
-from tallwide.training.fitting import Order, fit
-from tallwide.training.pilot import pilot_order
 
 LEAST_ROWS = 30
 _SURE = 3.0
@@ -272,13 +272,13 @@ class Lot:
         kinds = model.provenance.kinds | model.kinds
         names = [it for it in dict.fromkeys([*model.predictors, *self.now]) if it != self.target]
         order = pilot_order(
-            Order(model.target, Predictors({it: kinds[it] for it in names}, model.zones), NOT_TEST)
+            FitSpec(model.target, Predictors({it: kinds[it] for it in names}, model.zones), NOT_TEST)
         )
         assert order.validation
-        held_out = batch.take(order.validation.positions(batch.keys, batch.places))
+        held_out = batch.take(order.validation.positions(batch.keys, batch.coordinates))
         if not 0 < len(held_out) < len(batch):
             return 0.0, 1
-        return tracking(fit(order, LocalPool(batch)).model, held_out), len(held_out)
+        return tracking(fit(order, LocalDataset(batch)).model, held_out), len(held_out)
 
 
 def _is_filler(value: float, before: Distribution) -> bool:

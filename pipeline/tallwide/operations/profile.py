@@ -9,7 +9,7 @@ import numpy as np
 
 from tallwide.data.batch import LABELLED, NOT_TEST, TEST, Batch, Selection
 from tallwide.data.entities import Grouping
-from tallwide.data.prepare import Prepared
+from tallwide.data.prepare import PreparedTable
 from tallwide.data.values import ranks, value_hashes
 from tallwide.metrics.scores import row_losses
 from tallwide.model.ensemble import Ensemble
@@ -19,7 +19,7 @@ from tallwide.preprocess.arrays import Array, Learned
 from tallwide.settings.schema import Settings
 from tallwide.sizes import gathered_rows
 from tallwide.summaries import Extent
-from tallwide.training.recording import sketch_keys
+from tallwide.training.provenance import sketch_keys
 
 _MOST_COLUMNS, _SAMPLE_ROWS, _TESTED_ROWS, _SHUFFLED_ROWS = 100, 100_000, 10_000, 1_000
 _PERIODS, _NIGHTS, _TIMES = 12, 8, 4_000
@@ -67,15 +67,21 @@ class Profile(Learned):
 
 
 def profile_of(
-    tested: Ensemble, prepared: Prepared, settings: Settings, learned: Selection, nights: Sequence[Night] = ()
+    tested: Ensemble,
+    prepared: PreparedTable,
+    settings: Settings,
+    learned: Selection,
+    nights: Sequence[Night] = (),
 ) -> Profile:
     """`tested` is the model before it learned any test row."""
-    pool, team, calendar = prepared.pool, prepared.pool.team, prepared.findings.calendar
+    dataset, workers, calendar = prepared.dataset, prepared.dataset.workers, prepared.facts.calendar
     target, split, times = tested.target.name, settings.split, calendar.times
     clock = split.time or settings.retrain.window_column or (times[0] if len(times) == 1 else None)
     clock = clock if clock in prepared.roles.kinds else None
-    held_out = TEST if pool.count(TEST) else NOT_TEST
-    tracked, loss, reliance = pool.on_sample(partial(_tested, tested), held_out, tested.columns, _TESTED_ROWS)
+    held_out = TEST if dataset.count(TEST) else NOT_TEST
+    tracked, loss, reliance = dataset.on_sample(
+        partial(_tested, tested), held_out, tested.columns, _TESTED_ROWS
+    )
 
     names = sorted(prepared.roles.predictors, key=lambda name: -reliance.get(name, -1))
     ignored = calendar.columns | {
@@ -83,20 +89,20 @@ def profile_of(
     }
     names = [target, *(it for it in names if it not in ignored)][:_MOST_COLUMNS]
     columns, rows = list(dict.fromkeys([*names, *filter(None, [clock])])), learned if split.time else LABELLED
-    sample = pool.gather(rows, columns, min(_SAMPLE_ROWS, gathered_rows(len(columns))))
-    whole, periods, quantiles = team.result(team.submit(partial(_summaries, names, clock), sample))
+    sample = dataset.gather(rows, columns, min(_SAMPLE_ROWS, gathered_rows(len(columns))))
+    whole, periods, quantiles = workers.result(workers.submit(partial(_summaries, names, clock), sample))
 
     keys = []
     if not (split.time or split.group or split.column):
-        keys = team.result(team.submit(partial(_identifying, names, prepared.intake.rows), sample))
-        keys += filter(None, [prepared.findings.entities])
+        keys = workers.result(workers.submit(partial(_identifying, names, prepared.ingested.rows), sample))
+        keys += filter(None, [prepared.facts.entities])
     read = list(dict.fromkeys(name for key in keys for name in key.columns))
-    sketches = pool.summarise(partial(_sketches, keys), learned, read) if keys else ()
+    sketches = dataset.summarise(partial(_sketches, keys), learned, read) if keys else ()
     until = -math.inf
     if clock and len(quantiles):
         # A stray date far in the future must not make every later row look old.
         early, late = np.quantile(quantiles, [0.5, 0.998], method="higher")
-        until = float(pool.summarise(partial(_extent, clock, 2 * late - early), rows, [clock]).high)
+        until = float(dataset.summarise(partial(_extent, clock, 2 * late - early), rows, [clock]).high)
         quantiles = quantiles[quantiles <= until]
     return Profile(
         whole=whole,
@@ -110,7 +116,7 @@ def profile_of(
         reliance=reliance,
         tracking=tracked,
         loss=loss,
-        seen=sketch_keys(pool, LABELLED),
+        seen=sketch_keys(dataset, LABELLED),
         signatures=[Signature(key=key, learned=it) for key, it in zip(keys, sketches, strict=True)],
     )
 

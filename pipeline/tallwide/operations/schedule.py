@@ -14,7 +14,7 @@ from tzlocal import get_localzone
 from xxhash import xxh3_64_hexdigest
 
 from tallwide.errors import InputError
-from tallwide.settings.schema import Schedule
+from tallwide.settings.schema import ScheduleSettings
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -36,7 +36,7 @@ def entry_name(job: Path) -> str:
 @dataclass(frozen=True)
 class Timetable:
     job: Path
-    settings: Schedule
+    settings: ScheduleSettings
 
     def __post_init__(self) -> None:
         if not self.settings.cron:

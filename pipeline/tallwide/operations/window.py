@@ -7,15 +7,15 @@ from typing import Any
 import pandas as pd
 import pyarrow.compute as pc
 
-from tallwide.data.filters import RowFilter
-from tallwide.data.source import Partition, Source
+from tallwide.data.io.filters import ScanFilter
+from tallwide.data.io.source import Partition, Source
 from tallwide.errors import InputError
+from tallwide.execution.workers import Workers
 from tallwide.settings.conditions import Condition
 from tallwide.settings.schema import Settings
-from tallwide.team import Team
 
 
-def latest_rows(source: Source, settings: Settings, team: Team) -> Source:
+def latest_rows(source: Source, settings: Settings, workers: Workers) -> Source:
     window, column = settings.retrain.window, settings.retrain.window_column or settings.split.time
     if window is None:
         return source
@@ -37,12 +37,12 @@ def latest_rows(source: Source, settings: Settings, team: Team) -> Source:
             "give a length such as '30 days' for dates, or a number for numbers."
         ) from None
 
-    partitions = source.partitions([column], team.threads)
-    latest = team.results([team.submit(partial(_latest, partition)) for partition in partitions])
+    partitions = source.partitions([column], workers.threads)
+    latest = workers.results([workers.submit(partial(_latest, partition)) for partition in partitions])
     if not (present := [value for value in latest if value is not None]):
         raise InputError(f"retrain.window_column {column!r} holds only nulls.")
     start = max(present) - length
-    inside = RowFilter.of(Condition(column, ">", start), source.schema.types[column])
+    inside = ScanFilter.of(Condition(column, ">", start), source.schema.types[column])
     spans = [
         span
         for it, value in zip(partitions, latest, strict=True)

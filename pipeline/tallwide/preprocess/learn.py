@@ -7,7 +7,7 @@ from typing import Any
 
 from tallwide.augment.noise import Noise
 from tallwide.data.batch import Batch, Columns, Selection
-from tallwide.data.pool import Pool
+from tallwide.data.dataset import Dataset
 from tallwide.data.roles import is_identifier
 from tallwide.data.schema import Kind
 from tallwide.data.target import Target
@@ -15,9 +15,9 @@ from tallwide.preprocess.calendar import PARTS, part_name, with_parts
 from tallwide.preprocess.levels import LevelPlan, fold_keys, level_amounts
 from tallwide.preprocess.numbers import MAX_CUTS, NumberPlan
 from tallwide.preprocess.outcome import OutcomePlan, OutcomeSums
-from tallwide.preprocess.recipe import Encoder, Recipe
+from tallwide.preprocess.recipe import ColumnEncoder, Recipe
 from tallwide.preprocess.step import Stage, Step, apply_steps, sample_rows
-from tallwide.settings.schema import Augment
+from tallwide.settings.schema import AugmentSettings
 from tallwide.summaries import Extent
 
 Feature = tuple[str, str | None]
@@ -72,17 +72,17 @@ class _Plan:
 
 
 def learn_recipe(
-    pool: Pool,
+    dataset: Dataset,
     rows: Selection,
     predictors: Predictors,
     target: Target,
-    augment: Augment,
+    augment: AugmentSettings,
     steps: Sequence[Mapping[str, Any]],
     for_trees: bool,
     most_cuts: int | None = None,
 ) -> tuple[Recipe, Noise]:
     columns = list(dict.fromkeys([*predictors.names, *target.columns]))
-    stage = Stage(pool, rows.with_unlabelled(), predictors.names, predictors.kinds, predictors.zones)
+    stage = Stage(dataset, rows.with_unlabelled(), predictors.names, predictors.kinds, predictors.zones)
     identifiers = stage.on_sample(partial(_identifiers, predictors.kinds)) if steps else None
     stage = replace(
         stage, kinds={name: it for name, it in stage.kinds.items() if name not in (identifiers or [])}
@@ -90,12 +90,12 @@ def learn_recipe(
     stage = reduce(Stage.after, steps, stage)
     made = Predictors(stage.kinds, stage.zones)
     planner = partial(
-        _plan, predictors, stage.steps, made, identifiers, target, augment, pool.count(rows), most_cuts
+        _plan, predictors, stage.steps, made, identifiers, target, augment, dataset.count(rows), most_cuts
     )
-    plan = pool.on_sample(planner, rows, columns, sample_rows(max(len(columns), len(stage.kinds))))
-    outcome, sums = pool.summarise(plan.summarise, rows, columns)
+    plan = dataset.on_sample(planner, rows, columns, sample_rows(max(len(columns), len(stage.kinds))))
+    outcome, sums = dataset.summarise(plan.summarise, rows, columns)
 
-    encoders: list[Encoder] = []
+    encoders: list[ColumnEncoder] = []
     for number in plan.numbers:
         extent = sums[part_name(number.column, number.part)]
         if not extent.constant:
@@ -128,7 +128,7 @@ def _plan(
     made: Predictors,
     identifiers: list[str] | None,
     target: Target,
-    augment: Augment,
+    augment: AugmentSettings,
     rows: int,
     most_cuts: int | None,
     sample: Batch,

@@ -32,7 +32,7 @@ _MOST_INDICATORS = 64
 
 def fold_keys(batch: Batch) -> np.ndarray:
     """By place, so that no row sees the outcomes of the others in its group or at its time."""
-    return mix(batch.places.view(np.uint64), "fold")
+    return mix(batch.coordinates.view(np.uint64), "fold")
 
 
 def folds_of(keys: np.ndarray) -> np.ndarray:

@@ -15,12 +15,12 @@ from tallwide.preprocess.numbers import LARGEST, Ordered, Scaled
 from tallwide.preprocess.outcome import Outcome
 from tallwide.preprocess.step import SavedStep, apply_steps
 
-Encoder = Annotated[Ordered | Scaled | Levels, Field(discriminator="step")]
+ColumnEncoder = Annotated[Ordered | Scaled | Levels, Field(discriminator="step")]
 
 
 class Recipe(Learned):
     steps: list[SavedStep] = []
-    encoders: list[Encoder]
+    encoders: list[ColumnEncoder]
     zones: dict[str, str | None]
     """The zone of each time column."""
     outcome: Outcome

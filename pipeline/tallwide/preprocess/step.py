@@ -1,6 +1,6 @@
 """What a preprocessing step is, and the training rows that it learns from.
 
-A step is a file in `steps/` with `Options`, a `Fitted` subclass of `Step`, and `learn(stage, options)`.
+A step is a file in `steps/` that defines `STEP`, a `StepKind`.
 """
 
 import fnmatch
@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BeforeValidator, SerializeAsAny
 
 from tallwide.data.batch import Batch, Columns, Selection
-from tallwide.data.pool import Pool
+from tallwide.data.dataset import Dataset
 from tallwide.data.schema import Kind
 from tallwide.errors import InputError, suggestion
 from tallwide.preprocess.arrays import Learned
@@ -53,10 +53,19 @@ class Step(Learned):
         return next(([it] for it in (output, output.rpartition("\0")[0]) if it in self.inputs), self.inputs)
 
 
+@dataclass(frozen=True)
+class StepKind:
+    learn: Callable[["Stage", Any], Step | None]
+    fitted: type[Step]
+    options: type[StepOptions]
+
+
+def step_kind(name: str) -> StepKind:
+    return catalogue.module(catalogue.STEPS, name).STEP
+
+
 def _restored(saved: Any) -> Step:
-    return (
-        saved if isinstance(saved, Step) else catalogue.module(catalogue.STEPS, saved["kind"]).Fitted(**saved)
-    )
+    return saved if isinstance(saved, Step) else step_kind(saved["kind"]).fitted(**saved)
 
 
 SavedStep = Annotated[SerializeAsAny[Step], BeforeValidator(_restored)]
@@ -76,7 +85,7 @@ def sample_rows(columns: int) -> int:
 class Stage:
     """The training rows, as the steps so far leave them."""
 
-    pool: Pool
+    dataset: Dataset
     rows: Selection
     stored: list[str]
     kinds: Mapping[str, Kind]
@@ -94,15 +103,15 @@ class Stage:
 
     def summarise(self, function: Callable[[Columns], T]) -> T:
         """One pass over all the rows."""
-        return self.pool.summarise(partial(_after, self.steps, function), self.rows, self.stored)
+        return self.dataset.summarise(partial(_after, self.steps, function), self.rows, self.stored)
 
     def on_sample(self, function: Callable[[Columns], T], most: int = 100_000) -> T:
         size = min(most, sample_rows(max(len(self.kinds), len(self.stored))))
-        return self.pool.on_sample(partial(_after, self.steps, function), self.rows, self.stored, size)
+        return self.dataset.on_sample(partial(_after, self.steps, function), self.rows, self.stored, size)
 
     def after(self, spec: Mapping[str, Any]) -> "Stage":
         """Learns one more step. One that finds no column to work on is left out."""
-        step = catalogue.module(catalogue.STEPS, spec["kind"]).learn(self, options_of(spec))
+        step = step_kind(spec["kind"]).learn(self, options_of(spec))
         if step is None:
             return self
         kinds = {name: kind for name, kind in self.kinds.items() if name not in step.inputs}
@@ -113,7 +122,7 @@ class Stage:
 
 def options_of(spec: Mapping[str, Any]) -> StepOptions:
     given = {name: value for name, value in spec.items() if name != "kind"}
-    return catalogue.module(catalogue.STEPS, spec["kind"]).Options.checked(given, f"the step {spec['kind']}")
+    return step_kind(spec["kind"]).options.checked(given, f"the step {spec['kind']}")
 
 
 def check_steps(specs: Iterable[Mapping[str, Any]], predictors: Sequence[str]) -> None:

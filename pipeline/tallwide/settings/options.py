@@ -6,10 +6,10 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from tallwide.errors import InputError, suggestion
-from tallwide.settings.schema import Section
+from tallwide.settings.schema import SettingsSection
 
 
-class Options(Section):
+class Options(SettingsSection):
     @classmethod
     def checked(cls, given: Mapping[str, Any], owner: str) -> Self:
         for name in set(given) - set(cls.model_fields):

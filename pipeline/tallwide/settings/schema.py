@@ -51,7 +51,7 @@ def _named_step(step: Any) -> dict[str, Any]:
 Steps = Annotated[list[Annotated[dict[str, Any], BeforeValidator(_named_step)]], _ONE_OR_MANY]
 
 
-class Section(BaseModel):
+class SettingsSection(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -62,7 +62,7 @@ class Section(BaseModel):
     )
 
 
-class Data(Section):
+class DataSettings(SettingsSection):
     path: str | None = None
     """A Parquet file, folder, glob or fsspec URL."""
     target: str | None = None
@@ -87,7 +87,7 @@ class Data(Section):
     """Conditions that every row must meet, such as `["year >= 2020", "region in ['EU', 'US']"]`."""
 
 
-class Split(Section):
+class SplitSettings(SettingsSection):
     test: float = Field(0.2, ge=0, lt=1)
     """The share of rows held out for testing; 0 holds out none."""
     column: str | None = None
@@ -107,14 +107,14 @@ class Split(Section):
         return self
 
 
-class Preprocess(Section):
+class PreprocessSettings(SettingsSection):
     steps: Steps | None = None
     """Steps in order, such as `["yeo_johnson", {kind = "pca", components = 5}]`. Unset, the learner's own."""
     unlabelled: bool = False
     """Let rows without a target inform the steps."""
 
 
-class Loss(Section):
+class LossSettings(SettingsSection):
     metric: Literal["rmse", "mae", "log_loss", "error_rate"] | None = None
     """What `compare`, `retrain` and the studies judge by. Unset: the matrix below, else RMSE or log loss."""
     costs: Matrix | None = None
@@ -136,7 +136,7 @@ class Loss(Section):
         return self
 
 
-class Model(Section):
+class ModelSettings(SettingsSection):
     kind: Kind = "boosted"
     """The learner: `boosted`, `forest`, `tree`, `linear`, `elastic_net`, `pls`, `additive`, `svm`, `neural`
     or `knn`."""
@@ -156,7 +156,7 @@ class Model(Section):
     """The learner's own options. For trees, XGBoost parameters, which pass through."""
 
 
-class Train(Section):
+class TrainSettings(SettingsSection):
     rows: Literal["auto", "all"] = "auto"
     """`auto` uses the rows that measurably help; `all` uses every training row."""
     predictors: Literal["auto", "all"] = "auto"
@@ -172,7 +172,7 @@ class Train(Section):
     Unset, `rows = "auto"` does so on large, severely imbalanced tables."""
 
 
-class Augment(Section):
+class AugmentSettings(SettingsSection):
     noise: NonNegative | dict[str, NonNegative] = 0.0
     """Gaussian noise on numeric training predictors: a share of each column's standard deviation,
     or a table of column to standard deviation in its own units."""
@@ -186,14 +186,14 @@ class Augment(Section):
         return self
 
 
-class Importance(Section):
+class ImportanceSettings(SettingsSection):
     columns: int = Field(20, ge=0)
     """How many predictors `train` measures, taking those the model uses most. 0 measures none."""
     rows: int | None = Field(None, ge=10)
     """The held-out rows to measure on. Unset, as many as take about a second."""
 
 
-class Compare(Section):
+class CompareSettings(SettingsSection):
     candidates: list[dict[str, Any] | str] | None = None
     """Learners, or tables of `name`, `steps` and `model` settings, where a list of values makes a
     candidate of each. Unset, every learner."""
@@ -211,7 +211,7 @@ class Compare(Section):
     """Also try the average of the three best learners. Unset, only when no candidates are listed."""
 
 
-class Uplift(Section):
+class UpliftSettings(SettingsSection):
     treatment: str | None = None
     """The column that holds each row's arm. It makes `train` model uplift."""
     control: str | bool | None = None
@@ -228,7 +228,7 @@ class Uplift(Section):
     """A column that marks matched pairs: one contacted row and one control."""
 
 
-class Study(Section):
+class StudySettings(SettingsSection):
     models: Annotated[list[Kind], _ONE_OR_MANY] | None = None
     """The learners to compare. Unset: `model.kind` if given, or else the study's own panel."""
     max_rows: int | None = Field(None, ge=10)
@@ -271,7 +271,7 @@ class Study(Section):
     """`local`: how many segments to find when `segment` is unset."""
 
 
-class Tls(Section):
+class TlsSettings(SettingsSection):
     ca_file: str | None = None
     """The certificate authority's file, which turns TLS on."""
     cert: str | None = None
@@ -280,7 +280,7 @@ class Tls(Section):
     """The private key's file."""
 
 
-class Cluster(Section):
+class ClusterSettings(SettingsSection):
     workers: int | None = Field(None, ge=1)
     """Workers to start, or to wait for. Unset, a local cluster has one for each core, up to eight,
     and no more than leave each 1.2 GB."""
@@ -298,7 +298,7 @@ class Cluster(Section):
     """A Dask cluster class to start and stop, such as `dask_jobqueue.SLURMCluster`."""
     options: dict[str, Any] = Field({}, repr=False)
     """The keywords for `cluster.class`. Never saved or shown."""
-    tls: Tls = Tls()
+    tls: TlsSettings = TlsSettings()
     wait_seconds: float = Field(120, gt=0)
     """How long to wait for workers."""
     hang_seconds: float = Field(20, ge=2)
@@ -330,21 +330,21 @@ class Cluster(Section):
         return value
 
 
-class Predict(Section):
+class PredictSettings(SettingsSection):
     model: str | None = None
     """For `submit`: the model folder or store to score with. Unset, `store.path`."""
     keep: Names = []
     """Columns to copy to the predictions."""
 
 
-class Store(Section):
+class StoreSettings(SettingsSection):
     path: str | None = None
     """The folder or URL of the model store."""
     keep: int = Field(10, ge=1)
     """How many of the newest versions stay. The current one and the one before it always do."""
 
 
-class Retrain(Section):
+class RetrainSettings(SettingsSection):
     window: Annotated[int | float, Field(gt=0)] | str | None = None
     """Train only on the latest rows: a length such as `"90 days"`, or a number for a numeric column."""
     window_column: str | None = None
@@ -361,7 +361,7 @@ class Retrain(Section):
     """The exit code when the current model is kept."""
 
 
-class Schedule(Section):
+class ScheduleSettings(SettingsSection):
     cron: str | None = None
     """When to retrain, in cron's five fields."""
     kind: Literal["cron", "systemd", "kubernetes"] = "cron"
@@ -372,7 +372,7 @@ class Schedule(Section):
     """The CronJob's container image."""
 
 
-class Settings(Section):
+class Settings(SettingsSection):
     command: Command | None = None
     """What `submit` runs. Unset: `retrain` if there is a `store.path`, else `train`."""
     seed: int = Field(0, ge=0)
@@ -381,22 +381,22 @@ class Settings(Section):
     """The folder to write."""
     overwrite: bool = False
     """Replace `out`, if tallwide wrote it."""
-    data: Data = Data()
-    split: Split = Split()
-    preprocess: Preprocess = Preprocess()
-    model: Model = Model()
-    loss: Loss = Loss()
-    train: Train = Train()
-    augment: Augment = Augment()
-    importance: Importance = Importance()
-    compare: Compare = Compare()
-    uplift: Uplift = Uplift()
-    study: Study = Study()
-    predict: Predict = Predict()
-    store: Store = Store()
-    retrain: Retrain = Retrain()
-    schedule: Schedule = Schedule()
-    cluster: Cluster = Cluster()
+    data: DataSettings = DataSettings()
+    split: SplitSettings = SplitSettings()
+    preprocess: PreprocessSettings = PreprocessSettings()
+    model: ModelSettings = ModelSettings()
+    loss: LossSettings = LossSettings()
+    train: TrainSettings = TrainSettings()
+    augment: AugmentSettings = AugmentSettings()
+    importance: ImportanceSettings = ImportanceSettings()
+    compare: CompareSettings = CompareSettings()
+    uplift: UpliftSettings = UpliftSettings()
+    study: StudySettings = StudySettings()
+    predict: PredictSettings = PredictSettings()
+    store: StoreSettings = StoreSettings()
+    retrain: RetrainSettings = RetrainSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    cluster: ClusterSettings = ClusterSettings()
     storage: dict[str, Any] = Field({}, repr=False)
     """fsspec options for URLs, such as `endpoint_url`. Never saved or shown."""
 

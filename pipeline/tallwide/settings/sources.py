@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from tallwide.errors import InputError, suggestion
 from tallwide.settings.flags import FLAGS
-from tallwide.settings.schema import Settings, Tls
+from tallwide.settings.schema import Settings, TlsSettings
 from tallwide.storage import is_url, redact
 
 _PATHS = (
@@ -21,7 +21,7 @@ _PATHS = (
     "cluster.scratch",
     "store.path",
     "predict.model",
-    *(f"cluster.tls.{it}" for it in Tls.model_fields),
+    *(f"cluster.tls.{it}" for it in TlsSettings.model_fields),
 )
 
 

@@ -1,1 +1,1 @@
-"""The one fitting path, and the order of its stages."""
+"""The stages of `train`, in order."""

@@ -1,16 +1,16 @@
 """What can be refused before any row is read."""
 
 from tallwide.augment.noise import check_noise
+from tallwide.data.io.source import Source
 from tallwide.data.prepare import check_roles
 from tallwide.data.roles import Roles
-from tallwide.data.source import Source
 from tallwide.errors import InputError
+from tallwide.execution.workers import Workers
 from tallwide.learners import learner
-from tallwide.learners.parameters import check_parameters, suits_a_trend
+from tallwide.learners.trees.parameters import check_parameters, suits_a_trend
 from tallwide.preprocess.step import check_steps
 from tallwide.settings.schema import Settings
-from tallwide.team import Team
-from tallwide.training.sizing import check_memory
+from tallwide.training.memory import check_memory
 
 
 def check_job(source: Source, settings: Settings, allows_uplift: bool = False) -> Roles:
@@ -54,6 +54,6 @@ def check_learner(settings: Settings, roles: Roles) -> None:
         )
 
 
-def check_cluster(source: Source, settings: Settings, team: Team) -> None:
+def check_cluster(source: Source, settings: Settings, workers: Workers) -> None:
     rows = 1 if source.filters else max(1, int(source.rows * (1 - settings.split.test)))
-    check_memory(settings, team.members, rows, len(check_roles(source, settings).predictors), 0)
+    check_memory(settings, workers.infos, rows, len(check_roles(source, settings).predictors), 0)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import Selection
-from tallwide.data.pool import LocalPool
-from tallwide.data.prepare import Prepared
+from tallwide.data.dataset import LocalDataset
+from tallwide.data.prepare import PreparedTable
 from tallwide.data.roles import predictor_groups
+from tallwide.fitting.single import Fit, all_side_by_side
 from tallwide.metrics.estimate import Estimate
 from tallwide.model.ensemble import Ensemble
 from tallwide.settings.schema import Settings
 from tallwide.sizes import gathered_rows
 from tallwide.summaries import merge_all
-from tallwide.training.fitting import Fit, all_side_by_side
 
 _TREE_VISITS = 60_000_000
 _SLOW = 1_000
@@ -28,7 +28,7 @@ def measure_importance(
     fits: Sequence[Fit],
     gains: Mapping[str, float],
     rows: Selection | None,
-    prepared: Prepared,
+    prepared: PreparedTable,
     settings: Settings,
 ) -> list[dict[str, Any]]:
     """For the most used columns and each named group, the paired rise in loss on a sample of `rows`."""
@@ -48,18 +48,19 @@ def measure_importance(
     size = settings.importance.rows or int(
         np.clip(_TREE_VISITS / (len(sets) * trees), _LEAST_ROWS, _MOST_ROWS)
     )
-    columns, team = model.columns, prepared.pool.team
-    sample = prepared.pool.gather(rows, columns, min(size, gathered_rows(len(columns))))
+    columns, workers = model.columns, prepared.dataset.workers
+    sample = prepared.dataset.gather(rows, columns, min(size, gathered_rows(len(columns))))
     shares = [
-        partial(_rises, dict(sets[start :: team.threads])) for start in range(min(team.threads, len(sets)))
+        partial(_rises, dict(sets[start :: workers.threads]))
+        for start in range(min(workers.threads, len(sets)))
     ]
-    rises = merge_all(all_side_by_side(team, sample, shares, model))
+    rises = merge_all(all_side_by_side(workers, sample, shares, model))
     entries = [{"kind": kind, "name": name, **rise._asdict()} for (kind, name), rise in sorted(rises.items())]
     return sorted(entries, key=lambda entry: -entry["value"])
 
 
-def _rises(sets: Mapping[Any, Sequence[str]], pool: LocalPool, model: Ensemble) -> dict[Any, Estimate]:
-    batch = pool.batch
+def _rises(sets: Mapping[Any, Sequence[str]], dataset: LocalDataset, model: Ensemble) -> dict[Any, Estimate]:
+    batch = dataset.batch
 
     def scores_without(columns: Sequence[str]) -> Any:
         # Rows in key order are in random order, so each one's neighbour is a random donor.

@@ -10,27 +10,27 @@ import numpy as np
 
 from tallwide import progress
 from tallwide.data.batch import LABELLED, NOT_TEST, TEST
-from tallwide.data.prepare import Prepared, sum_keys
-from tallwide.data.sieves import HasClass
+from tallwide.data.prepare import PreparedTable, sum_keys
+from tallwide.data.row_filters import HasClass
 from tallwide.errors import InputError, listing
-from tallwide.journal import Journal
+from tallwide.execution.checkpoints import Checkpoints
+from tallwide.fitting.downsampling import thinned
+from tallwide.fitting.members import Members, fit_members, refit_on_every_row
+from tallwide.fitting.single import Fit, FitSpec
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.jobs import evaluation, interval_notes
 from tallwide.model.scoring import evaluate_batch
+from tallwide.planning.planner import Advice, scout
+from tallwide.planning.time_proxies import misleading_features
 from tallwide.preprocess.learn import Feature
 from tallwide.settings.schema import Settings
 from tallwide.sizes import gathered_rows
 from tallwide.summaries import merge_all
-from tallwide.training import sizing
-from tallwide.training.fitting import Fit, Order
+from tallwide.training import memory
+from tallwide.training.calibration import calibrated
 from tallwide.training.importance import measure_importance
 from tallwide.training.leaks import find_suspects
-from tallwide.training.members import Members, fit_members, refit_on_every_row
-from tallwide.training.recording import with_provenance
-from tallwide.training.scouting import Advice, scout
-from tallwide.training.thinning import thinned
-from tallwide.training.time_proxies import misleading_features
-from tallwide.training.trusting import with_trust
+from tallwide.training.provenance import with_provenance
 
 _MISLEADING = "a stand-in for time that did not help on later rows"
 
@@ -39,7 +39,7 @@ _MISLEADING = "a stand-in for time that did not help on later rows"
 class Trained:
     model: Ensemble
     result: dict[str, Any]
-    journal: Journal
+    checkpoints: Checkpoints
     """Its checkpoints, to discard once the model is safely written."""
     on_every_row: Callable[[], Ensemble] | None = None
     """Fits the model again with the choices that it made, learning the test rows too."""
@@ -55,13 +55,13 @@ class Learning:
     hidden: list[Feature]
 
 
-def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = ()) -> Trained:
+def train(prepared: PreparedTable, settings: Settings, blended: Sequence[Settings] = ()) -> Trained:
     """`blended` holds other jobs, whose models are averaged with this one's."""
-    pool, everything = prepared.pool, Order.of(prepared, settings, NOT_TEST)
-    journal = Journal("train", prepared.fingerprint, settings.public(), everything.predictors)
+    dataset, everything = prepared.dataset, FitSpec.of(prepared, settings, NOT_TEST)
+    checkpoints = Checkpoints("train", prepared.fingerprint, settings.public(), everything.predictors)
     taught, odds = thinned(prepared, settings)
     learnings = [
-        _learn(taught, each, journal.within(index)) for index, each in enumerate([settings, *blended])
+        _learn(taught, each, checkpoints.within(index)) for index, each in enumerate([settings, *blended])
     ]
     first = learnings[0]
     fits = [it for each in learnings for it in each.members.fits]
@@ -80,18 +80,18 @@ def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = 
     )
     with progress.stage("Fitting the domain and intervals"):
         held_out = [[(it.model, rows) for it, rows in each.members.held_out] for each in learnings]
-        model = with_trust(model, gains, held_out, prepared, settings)
+        model = calibrated(model, gains, held_out, prepared, settings)
     with progress.stage("Testing"):
-        tally = pool.summarise(partial(evaluate_batch, model), TEST, model.columns)
+        tally = dataset.summarise(partial(evaluate_batch, model), TEST, model.columns)
         unlearned = TEST if tally else None if blended else first.members.unlearned
         importance = measure_importance(model, fits, gains, unlearned, prepared, settings)
 
     validation = first.members.validation_rows
     if odds and first.members.unlearned:
-        validation = pool.count(first.members.unlearned)
+        validation = dataset.count(first.members.unlearned)
     learned = first.members.fits
     result = described(model, prepared, left_out, validation) | {
-        "rows_used": min(taught.pool.count(NOT_TEST), sum(it.rows_used for it in learned)),
+        "rows_used": min(taught.dataset.count(NOT_TEST), sum(it.rows_used for it in learned)),
         "majority_kept": odds and 1 / max(odds),
         **evaluation(model, tally),
         "learner": {
@@ -101,30 +101,30 @@ def train(prepared: Prepared, settings: Settings, blended: Sequence[Settings] = 
         },
         "importance": importance,
         "suspects": [name for name in first.suspects if name in model.predictors],
-        "resumed_steps": journal.recalled,
+        "resumed_steps": checkpoints.recalled,
     }
     result["time_left_out"] = [f"{name} ({part})" if part else name for name, part in first.hidden]
     notes = _notes(result, prepared, settings, first.enough) + interval_notes(model, tally)
 
     def on_every_row() -> Ensemble:
         with progress.stage("Training on every row"):
-            rows = taught.pool.where(HasClass(prepared.target))
-            whole = journal.within(rows.summarise(sum_keys, LABELLED, []))
+            rows = taught.dataset.where(HasClass(prepared.target))
+            whole = checkpoints.within(rows.summarise(sum_keys, LABELLED, []))
             again = [it for each in learnings for it in refit_on_every_row(each.members, rows, whole)]
             refitted = [
                 replace(new, odds=odds, weight=old.weight) for old, new in zip(members, again, strict=True)
             ]
             final = replace(model, members=refitted)
-            final = with_trust(
+            final = calibrated(
                 final, gains, [[(model, TEST)]] if tally else held_out, prepared, settings, LABELLED
             )
             return with_provenance(final, prepared, LABELLED)
 
-    return Trained(with_provenance(model, prepared), result | {"notes": notes}, journal, on_every_row)
+    return Trained(with_provenance(model, prepared), result | {"notes": notes}, checkpoints, on_every_row)
 
 
 def with_roles(
-    model: Ensemble, prepared: Prepared, dropped: dict[str, str]
+    model: Ensemble, prepared: PreparedTable, dropped: dict[str, str]
 ) -> tuple[Ensemble, dict[str, str]]:
     """The model that knows what its columns held, and why each of the others is left out."""
     model = replace(model, stored_kinds={name: prepared.source.schema.kind(name) for name in model.kinds})
@@ -139,62 +139,62 @@ def with_roles(
 
 
 def described(
-    model: Ensemble, prepared: Prepared, left_out: dict[str, str], validation: int
+    model: Ensemble, prepared: PreparedTable, left_out: dict[str, str], validation: int
 ) -> dict[str, Any]:
     """What the result of any kind of training says of its rows and columns."""
-    rows, recipe = prepared.pool.count(NOT_TEST), model.members[0].recipe
+    rows, recipe = prepared.dataset.count(NOT_TEST), model.members[0].recipe
     return {
         "target": model.target.name,
         "task": model.target.task,
         "classes": model.target.shown_classes,
         "event": model.target.event,
-        "task_reason": prepared.findings.task_reason,
+        "task_reason": prepared.facts.task_reason,
         "grouped_by": grouping.columns if (grouping := prepared.splitter.grouping) else [],
         "rows": {
             "train": rows - validation,
             "validation": validation,
-            "test": prepared.intake.rows - rows,
-            "skipped": prepared.intake.skipped,
+            "test": prepared.ingested.rows - rows,
+            "skipped": prepared.ingested.skipped,
         },
         "columns_read": list(prepared.roles.kinds),
         "predictors": model.predictors,
         "steps": recipe.step_table(),
         "preprocessing": recipe.table(),
         "left_out": left_out,
-        "scratch_bytes": prepared.intake.scratch_bytes,
+        "scratch_bytes": prepared.ingested.scratch_bytes,
     }
 
 
-def _learn(prepared: Prepared, settings: Settings, journal: Journal) -> Learning:
-    pool, team = prepared.pool, prepared.pool.team
-    order, rows = Order.of(prepared, settings, NOT_TEST), pool.count(NOT_TEST)
-    sizing.check_memory(settings, team.members, rows, len(order.predictors.names), len(prepared.class_rows))
+def _learn(prepared: PreparedTable, settings: Settings, checkpoints: Checkpoints) -> Learning:
+    dataset, workers = prepared.dataset, prepared.dataset.workers
+    order, rows = FitSpec.of(prepared, settings, NOT_TEST), dataset.count(NOT_TEST)
+    memory.check_memory(settings, workers.infos, rows, len(order.predictors.names), len(prepared.class_rows))
     room = gathered_rows(len(order.columns))
-    sample: Any = pool.gather(NOT_TEST, order.columns, min(rows, room))
-    suspects = team.submit(partial(find_suspects, order.target, order.predictors.names), sample)
+    sample: Any = dataset.gather(NOT_TEST, order.columns, min(rows, room))
+    suspects = workers.submit(partial(find_suspects, order.target, order.predictors.names), sample)
 
     hidden: list[Feature] = []
     if settings.split.time and settings.train.predictors == "auto":
         with progress.stage("Trying later rows without time"):
             hidden = misleading_features(order, prepared, sample)
         order = replace(order, predictors=order.predictors.without(hidden))
-    if saved := journal.read("advice"):
+    if saved := checkpoints.read("advice"):
         advice = Advice(**json.loads(saved))
     else:
         with progress.stage("Trying a sample"):
             advice = scout(order, prepared, settings, sample, min(rows, room))
-        journal.write(json.dumps(asdict(advice)).encode(), "advice")
+        checkpoints.write(json.dumps(asdict(advice)).encode(), "advice")
     order = order.on([name for name in order.predictors.names if name not in advice.dropped])
     order = replace(order.tuned(trend=True) if advice.trend else order, sharp=advice.sharp)
-    suspects = team.result(suspects)
+    suspects = workers.result(suspects)
 
     needed = NOT_TEST.with_unlabelled() if settings.preprocess.unlabelled else NOT_TEST
-    if pool.count(needed) > room:
+    if dataset.count(needed) > room:
         sample = None
     elif settings.preprocess.unlabelled:
-        sample = pool.gather(needed, order.columns)
+        sample = dataset.gather(needed, order.columns)
     return Learning(
-        fit_members(order, prepared, settings, sample, advice.rows, journal),
+        fit_members(order, prepared, settings, sample, advice.rows, checkpoints),
         advice.dropped,
         suspects,
         advice.rows,
@@ -208,7 +208,9 @@ def _typical_details(fits: list[Fit]) -> dict[str, Any]:
     return details | ({"rounds": round(np.median(rounds))} if rounds else {})
 
 
-def _notes(result: dict[str, Any], prepared: Prepared, settings: Settings, enough: int | None) -> list[str]:
+def _notes(
+    result: dict[str, Any], prepared: PreparedTable, settings: Settings, enough: int | None
+) -> list[str]:
     notes = list(prepared.notes)
     counts = result["rows"]
     if result["suspects"]:

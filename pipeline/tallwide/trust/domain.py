@@ -94,10 +94,10 @@ class Domain(Learned):
 
     @classmethod
     def of(
-        cls, view: View, sample: Columns, places: np.ndarray, novelty: Mapping[str, float], seed: int
+        cls, view: View, sample: Columns, coordinates: np.ndarray, novelty: Mapping[str, float], seed: int
     ) -> "Domain":
         """Limits come from rows that the tests were not fitted on. Places keep groups and times together."""
-        watched, scores = _rarest(novelty, _BY_LEVEL), view.scores(sample, len(places))
+        watched, scores = _rarest(novelty, _BY_LEVEL), view.scores(sample, len(coordinates))
         seldom_null = _rarest(
             {name: is_null(sample[name]).mean() for name in [*view.names, *novelty]}, _BY_NULL
         )
@@ -114,10 +114,12 @@ class Domain(Learned):
                 for name, it in zip(view.names, scores, strict=True)
             ]
         )
-        folds = (places * _FOLDS).astype(int)
+        folds = (coordinates * _FOLDS).astype(int)
         # Every fold in turn where rows are few; otherwise one is enough.
         turns = (
-            np.unique(folds).tolist()[: None if len(places) < _FOLDED_BELOW else 1] if np.ptp(folds) else []
+            np.unique(folds).tolist()[: None if len(coordinates) < _FOLDED_BELOW else 1]
+            if np.ptp(folds)
+            else []
         )
         fitted = [(Tests.of(scores[:, folds != it], ranged, seed), scores[:, folds == it]) for it in turns]
         tests = fitted[0][0] if len(fitted) == 1 else Tests.of(scores, ranged, seed)

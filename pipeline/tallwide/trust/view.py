@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import Columns
-from tallwide.learners.trees import load_booster
+from tallwide.learners.trees.predictor import load_booster
 from tallwide.preprocess.arrays import Array, Learned
 
 _MOST_LEVELS = 250

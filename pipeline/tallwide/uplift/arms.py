@@ -8,11 +8,11 @@ import numpy as np
 
 from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.labels import label_position
-from tallwide.data.prepare import Prepared
-from tallwide.data.sieves import HasLevel
+from tallwide.data.prepare import PreparedTable
+from tallwide.data.row_filters import HasLevel
 from tallwide.data.target import Target
 from tallwide.errors import InputError, listing
-from tallwide.settings.schema import Uplift
+from tallwide.settings.schema import UpliftSettings
 
 MAX_ARMS = 20
 _LEAST_ROWS = 20
@@ -28,14 +28,14 @@ class Arms:
     rows: list[int]
 
     @classmethod
-    def of(cls, prepared: Prepared, settings: Uplift) -> "Arms":
+    def of(cls, prepared: PreparedTable, settings: UpliftSettings) -> "Arms":
         column, target = str(settings.treatment), prepared.target
         if len(target.classes) > 2:
             raise InputError(
                 f"Uplift needs a numeric or two-class outcome, and {target.name!r} has {len(target.classes)} "
                 "classes. If they are amounts, pass --task regression."
             )
-        labels = prepared.intake.distinct[column].values
+        labels = prepared.ingested.distinct[column].values
         if labels is None or len(labels) > MAX_ARMS:
             raise InputError(
                 f"The treatment column {column!r} has more than {MAX_ARMS} arms, which is the limit."
@@ -53,7 +53,7 @@ class Arms:
             raise InputError(f"Every row has {column!r} = {settings.control!r}, so no row was contacted.")
         order = [control, *(index for index in range(len(labels)) if index != control)]
         assigned = Target.of(column, "text", target.weight, found.classes.take(order))
-        rows, weights = prepared.pool.summarise(partial(_tally, assigned), NOT_TEST, assigned.columns)
+        rows, weights = prepared.dataset.summarise(partial(_tally, assigned), NOT_TEST, assigned.columns)
         if rows.min() < _LEAST_ROWS:
             smallest = assigned.class_names[rows.argmin()]
             raise InputError(
@@ -70,10 +70,10 @@ class Arms:
     def response(self) -> str | None:
         return self.outcome.class_names[1] if self.outcome.labels else None
 
-    def sieve(self, arm: int) -> HasLevel:
+    def row_filter(self, arm: int) -> HasLevel:
         return HasLevel(self.assigned.name, int(self.assigned.class_values[arm]))
 
-    def costs(self, settings: Uplift) -> dict[str, float] | None:
+    def costs(self, settings: UpliftSettings) -> dict[str, float] | None:
         if not isinstance(settings.cost, dict):
             return None if settings.cost is None else dict.fromkeys(self.names[1:], settings.cost)
         given = {label_position(name, self.names): cost for name, cost in settings.cost.items()}
@@ -83,7 +83,7 @@ class Arms:
             )
         return {name: given[index] for index, name in enumerate(self.names) if index}
 
-    def trial(self, settings: Uplift) -> dict[str, Any]:
+    def trial(self, settings: UpliftSettings) -> dict[str, Any]:
         control = self.assigned.classes[0].as_py()
         return {
             "treatment": self.assigned.name,

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import NOT_TEST, Batch
-from tallwide.data.pool import ClusterPool
+from tallwide.data.dataset import ClusterDataset
 from tallwide.errors import InputError, listing
+from tallwide.fitting.single import FitSpec
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import scores_of
-from tallwide.settings.schema import Augment
-from tallwide.training.fitting import Order
-from tallwide.training.pilot import PILOT
+from tallwide.planning.pilots import PILOT
+from tallwide.settings.schema import AugmentSettings
 from tallwide.uplift.arms import Arms
 from tallwide.uplift.crossfit import Crossed, cross_fit, linear_if_narrow
 
@@ -37,14 +37,14 @@ class Propensity:
         return np.maximum(self.model.predict(batch), _LEAST_CHANCE * self.shares)
 
 
-def check_balance(pool: ClusterPool, whole: Order, arms: Arms) -> Propensity:
-    rows = pool.sample(NOT_TEST, _ROWS)
-    order = replace(whole, target=arms.assigned, rows=rows, augment=Augment(), steps=None)
+def check_balance(dataset: ClusterDataset, whole: FitSpec, arms: Arms) -> Propensity:
+    rows = dataset.sample(NOT_TEST, _ROWS)
+    order = replace(whole, target=arms.assigned, rows=rows, augment=AugmentSettings(), steps=None)
     learners = [PILOT.model_copy(update={"max_depth": 3}), *linear_if_narrow(whole).values()]
     models = cross_fit(
-        pool, {it.kind: (replace(order, learner=it), None) for it in learners}, "Checking the arms"
+        dataset, {it.kind: (replace(order, learner=it), None) for it in learners}, "Checking the arms"
     )
-    found = pool.summarise(partial(_judge, arms, models), rows, order.columns)
+    found = dataset.summarise(partial(_judge, arms, models), rows, order.columns)
     best = min(found, key=lambda kind: found[kind][0].loss.value)
     (scores, stranded), gains = found[best], models[best].gains
     if not scores.loss_less(scores.of_constant(), _CONFIDENCE).high < 0:

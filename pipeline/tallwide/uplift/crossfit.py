@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tallwide import progress
-from tallwide.data.batch import NOT_TEST, Batch, Selection, Sieve
-from tallwide.data.pool import ClusterPool, Pool
+from tallwide.data.batch import NOT_TEST, Batch, RowFilter, Selection
+from tallwide.data.dataset import ClusterDataset, Dataset
 from tallwide.errors import InputError
+from tallwide.fitting.single import Fit, FitSpec, all_side_by_side, fit
 from tallwide.model.ensemble import Ensemble
-from tallwide.settings.schema import Model
+from tallwide.settings.schema import ModelSettings
 from tallwide.sizes import side_by_side_rows
 from tallwide.summaries import merge_all
-from tallwide.training.fitting import Fit, Order, all_side_by_side, fit
 
 K = TypeVar("K")
 _MANY_ROWS = 500_000
@@ -46,22 +46,22 @@ class Crossed:
         """Test rows get the average of all folds."""
         predictions = np.zeros((len(batch), len(self.model.constant)))
         for model, rows in [*self.held_out, (self.model, Selection(((-1, 0),)))]:
-            if len(chosen := rows.positions(batch.keys, batch.places)):
+            if len(chosen := rows.positions(batch.keys, batch.coordinates)):
                 predictions[chosen] = model.predict(batch.take(chosen, model.predictors).columns, len(chosen))
         return predictions
 
 
-def linear_if_narrow(order: Order) -> dict[str, Model]:
+def linear_if_narrow(order: FitSpec) -> dict[str, ModelSettings]:
     """A linear learner to try beside trees, unless the table is too wide for it to be quick."""
-    return {"linear": Model(kind="linear")} if len(order.columns) <= _MOST_LINEAR_COLUMNS else {}
+    return {"linear": ModelSettings(kind="linear")} if len(order.columns) <= _MOST_LINEAR_COLUMNS else {}
 
 
 def cross_fit(
-    pool: ClusterPool, orders: Mapping[K, tuple[Order, Sieve | None]], label: str
+    dataset: ClusterDataset, orders: Mapping[K, tuple[FitSpec, RowFilter | None]], label: str
 ) -> dict[K, Crossed]:
-    rows = pool.count(NOT_TEST)
+    rows = dataset.count(NOT_TEST)
     folds = 4 if rows < _MANY_ROWS else 2
-    jobs: list[Callable[[Pool], Fit]] = [
+    jobs: list[Callable[[Dataset], Fit]] = [
         partial(
             _fit, replace(order, seed=order.seed + fold).validated_on(fold / folds, (fold + 1) / folds), only
         )
@@ -72,16 +72,18 @@ def cross_fit(
     columns = list(dict.fromkeys(name for part in needed for name in part.columns))
     with progress.stage(label):
         if rows <= side_by_side_rows(len(columns)):
-            fits = all_side_by_side(pool.team, pool.gather(NOT_TEST.with_unlabelled(), columns), jobs)
+            fits = all_side_by_side(
+                dataset.workers, dataset.gather(NOT_TEST.with_unlabelled(), columns), jobs
+            )
         else:
-            fits = [job(pool) for job in jobs]
+            fits = [job(dataset) for job in jobs]
     return {name: Crossed(fits[index * folds : (index + 1) * folds]) for index, name in enumerate(orders)}
 
 
-def _fit(order: Order, only: Sieve | None, pool: Pool) -> Fit:
-    pool = pool.where(only) if only else pool
-    if not pool.count(order.rows):
+def _fit(order: FitSpec, only: RowFilter | None, dataset: Dataset) -> Fit:
+    dataset = dataset.where(only) if only else dataset
+    if not dataset.count(order.rows):
         raise InputError(
             "An arm lies within a few groups or times, so it cannot be compared with the others."
         )
-    return fit(order, pool)
+    return fit(order, dataset)

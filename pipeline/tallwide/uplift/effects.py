@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import NOT_TEST, Batch, Columns
-from tallwide.data.pool import ClusterPool
+from tallwide.data.dataset import ClusterDataset
 from tallwide.data.target import Target
+from tallwide.fitting.single import FitSpec
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble, scores_of
-from tallwide.settings.schema import Augment, Model
-from tallwide.training.fitting import Order
+from tallwide.settings.schema import AugmentSettings, ModelSettings
 from tallwide.uplift.arms import Arms
 from tallwide.uplift.balance import Propensity
 from tallwide.uplift.crossfit import Crossed, cross_fit, linear_if_narrow
@@ -57,32 +57,34 @@ def effect_scores(arms: Arms, responses: Sequence[Crossed], propensity: Propensi
     return columns | {score_column(arm): it - robust[:, 0] for arm, it in enumerate(robust.T) if arm}
 
 
-def fit_effects(pool: ClusterPool, whole: Order, arms: Arms, method: str) -> list[Effect]:
+def fit_effects(dataset: ClusterDataset, whole: FitSpec, arms: Arms, method: str) -> list[Effect]:
     """One for each arm but the control. `pool` holds the scores."""
     # Effects are faint beside the scores' noise, so trees are shallow and leaves large.
     leaves = {
-        "min_child_weight": min(300, pool.count(NOT_TEST) / 50),
+        "min_child_weight": min(300, dataset.count(NOT_TEST) / 50),
         "reg_lambda": 100,
         "colsample_bytree": 1.0,
     }
-    learners = {"trees": Model(max_depth=3, learning_rate=0.08, params=leaves)} | linear_if_narrow(whole)
-    orders: dict[tuple[int, str], tuple[Order, None]] = {}
+    learners = {"trees": ModelSettings(max_depth=3, learning_rate=0.08, params=leaves)} | linear_if_narrow(
+        whole
+    )
+    orders: dict[tuple[int, str], tuple[FitSpec, None]] = {}
     targets = {
         arm: Target(name=score_column(arm), kind="number", weight=whole.target.weight)
         for arm in range(1, len(arms.names))
     }
     for arm, target in targets.items():
-        order = replace(whole, target=target, augment=Augment())
-        orders[arm, SAME] = replace(order, learner=Model(), steps=None).on([]), None
+        order = replace(whole, target=target, augment=AugmentSettings())
+        orders[arm, SAME] = replace(order, learner=ModelSettings(), steps=None).on([]), None
         if method != "two_model":
             orders |= {(arm, name): (replace(order, learner=it), None) for name, it in learners.items()}
-    fitted = cross_fit(pool, orders, "Modelling the effects")
+    fitted = cross_fit(dataset, orders, "Modelling the effects")
 
     effects = []
     for arm, target in targets.items():
         models = {name: crossed for (owner, name), crossed in fitted.items() if owner == arm}
         columns = [*whole.predictors.names, *target.columns, response_column(0), response_column(arm)]
-        scores = pool.summarise(partial(_judge, target, arm, models), NOT_TEST, columns)
+        scores = dataset.summarise(partial(_judge, target, arm, models), NOT_TEST, columns)
         gains = {name: scores[SAME].loss_less(it) for name, it in scores.items()}
         allowed = {"two_model": [TWO_MODEL], "doubly_robust": list(set(scores) & set(_DIRECT))}.get(
             method, scores

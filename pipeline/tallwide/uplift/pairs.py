@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from tallwide.data.batch import NOT_TEST, Batch, Columns
-from tallwide.data.pool import ClusterPool
+from tallwide.data.dataset import ClusterDataset
 from tallwide.data.target import Target
 from tallwide.data.values import value_hashes
 from tallwide.errors import InputError
+from tallwide.fitting.single import FitSpec
 from tallwide.hashing import uniform
 from tallwide.metrics.estimate import proportion
 from tallwide.model.ensemble import Ensemble
 from tallwide.summaries import Grouped
-from tallwide.training.fitting import Order
 from tallwide.uplift.arms import Arms
 from tallwide.uplift.crossfit import cross_fit
 
@@ -47,11 +47,13 @@ class _Paired:
         return {_CELL: self.cells[self._positions(batch)]}
 
 
-def fit_cells(pool: ClusterPool, whole: Order, arms: Arms, column: str) -> tuple[Ensemble, dict[str, Any]]:
+def fit_cells(
+    dataset: ClusterDataset, whole: FitSpec, arms: Arms, column: str
+) -> tuple[Ensemble, dict[str, Any]]:
     if len(arms.names) != 2 or arms.outcome.task == "regression":
         raise InputError("uplift.pairs needs a two-class outcome, and one arm beside the control.")
-    tally = partial(_tally, arms, column, _MOST_ROWS / pool.count(NOT_TEST))
-    pairs: Any = pool.summarise(tally, NOT_TEST, [column, arms.assigned.name, arms.outcome.name])
+    tally = partial(_tally, arms, column, _MOST_ROWS / dataset.count(NOT_TEST))
+    pairs: Any = dataset.summarise(tally, NOT_TEST, [column, arms.assigned.name, arms.outcome.name])
     controls, contacted, cells = pairs.sums
     complete = (controls == 1) & (contacted == 1) & (pairs.keys != 0)
     if complete.mean() < 0.5:
@@ -64,7 +66,7 @@ def fit_cells(pool: ClusterPool, whole: Order, arms: Arms, column: str) -> tuple
     paired = _Paired(column, pairs.keys[complete], target.class_values[cells])
     order = replace(whole, target=target)
     model = cross_fit(
-        pool.where(paired).extended(paired.derive, [column]), {0: (order, None)}, "Modelling the pairs"
+        dataset.where(paired).extended(paired.derive, [column]), {0: (order, None)}, "Modelling the pairs"
     )[0].model
     shares = [
         {"cell": name, **proportion(count / len(cells), len(cells))._asdict()}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import LABELLED, TEST, Batch
-from tallwide.data.pool import Pool
+from tallwide.data.dataset import Dataset
 from tallwide.hashing import uniform
 from tallwide.metrics.estimate import BUCKETS, Estimate, bounded, jackknife
 from tallwide.model.ensemble import Ensemble, buckets_of
@@ -20,20 +20,22 @@ _STEPS = 20
 _MODEL = "the uplift model"
 
 
-def mean_uplifts(pool: Pool, arms: Arms) -> list[Estimate]:
+def mean_uplifts(dataset: Dataset, arms: Arms) -> list[Estimate]:
     """Over every row, test rows too: they describe the trial, and no model learns from them."""
     columns = [score_column(arm) for arm in range(1, len(arms.names))]
-    sums = pool.summarise(partial(_column_sums, arms, columns), LABELLED, [*columns, *arms.outcome.columns])
+    sums = dataset.summarise(
+        partial(_column_sums, arms, columns), LABELLED, [*columns, *arms.outcome.columns]
+    )
     return [_mean(sums, name) for name in columns]
 
 
-def payoff(pool: Pool, model: Ensemble, arms: Arms) -> dict[str, Any]:
-    if pool.count(TEST) < 2:
+def payoff(dataset: Dataset, model: Ensemble, arms: Arms) -> dict[str, Any]:
+    if dataset.count(TEST) < 2:
         return {"qini": [], "qini_area": {}, "policies": []}
     every = range(len(arms.names))
     columns = [*model.columns, *map(response_column, every), *map(score_column, every[1:])]
-    cuts = pool.on_sample(partial(_cuts, model), TEST, columns, sample_rows(len(columns)))
-    sums = pool.summarise(partial(_payoffs, model, arms, cuts), TEST, columns)
+    cuts = dataset.on_sample(partial(_cuts, model), TEST, columns, sample_rows(len(columns)))
+    sums = dataset.summarise(partial(_payoffs, model, arms, cuts), TEST, columns)
     qini = [
         {
             "arm": arm,

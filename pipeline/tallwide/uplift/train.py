@@ -6,17 +6,17 @@ from typing import Any
 
 from tallwide import progress
 from tallwide.data.batch import NOT_TEST, TEST
-from tallwide.data.prepare import Prepared
+from tallwide.data.prepare import PreparedTable
 from tallwide.errors import listing
-from tallwide.journal import Journal
+from tallwide.execution.checkpoints import Checkpoints
+from tallwide.fitting.single import FitSpec
 from tallwide.model.jobs import evaluation, interval_notes
 from tallwide.model.outputs import CELLS
 from tallwide.model.scoring import evaluate_batch
 from tallwide.settings.schema import Settings
-from tallwide.training.fitting import Order
-from tallwide.training.recording import with_provenance
+from tallwide.training.calibration import calibrated
+from tallwide.training.provenance import with_provenance
 from tallwide.training.train import Trained, described, with_roles
-from tallwide.training.trusting import with_trust
 from tallwide.uplift.arms import Arms
 from tallwide.uplift.balance import check_balance
 from tallwide.uplift.crossfit import cross_fit
@@ -25,21 +25,21 @@ from tallwide.uplift.pairs import fit_cells
 from tallwide.uplift.payoff import mean_uplifts, payoff
 
 
-def train(prepared: Prepared, settings: Settings) -> Trained:
+def train(prepared: PreparedTable, settings: Settings) -> Trained:
     """The model's own prediction is the outcome with no contact."""
-    pool, whole, plan = prepared.pool, Order.of(prepared, settings, NOT_TEST), settings.uplift
+    dataset, whole, plan = prepared.dataset, FitSpec.of(prepared, settings, NOT_TEST), settings.uplift
     arms = Arms.of(prepared, plan)
     trial, names = arms.trial(plan), arms.names
     parts, cells = {}, None
     if plan.pairs:
-        parts[CELLS], cells = fit_cells(pool, whole, arms, plan.pairs)
-    propensity = check_balance(pool, whole, arms)
+        parts[CELLS], cells = fit_cells(dataset, whole, arms, plan.pairs)
+    propensity = check_balance(dataset, whole, arms)
     responses = list(
         cross_fit(
-            pool, {arm: (whole, arms.sieve(arm)) for arm in range(len(names))}, "Modelling each arm"
+            dataset, {arm: (whole, arms.row_filter(arm)) for arm in range(len(names))}, "Modelling each arm"
         ).values()
     )
-    scored = pool.extended(
+    scored = dataset.extended(
         partial(effect_scores, arms, responses, propensity), [*whole.columns, arms.assigned.name]
     )
     effects = fit_effects(scored, whole, arms, plan.method)
@@ -51,10 +51,10 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
     model, left_out = with_roles(
         replace(responses[0].model, parts=parts, uplift=uplift, trial=trial), prepared, {}
     )
-    controls = replace(prepared, pool=pool.where(arms.sieve(0)))
+    controls = replace(prepared, dataset=dataset.where(arms.row_filter(0)))
     with progress.stage("Testing"):
-        model = with_trust(model, responses[0].gains, [responses[0].held_out], controls, settings)
-        tally = controls.pool.summarise(partial(evaluate_batch, model), TEST, model.columns)
+        model = calibrated(model, responses[0].gains, [responses[0].held_out], controls, settings)
+        tally = controls.dataset.summarise(partial(evaluate_batch, model), TEST, model.columns)
         worth, means = payoff(scored, model, arms), mean_uplifts(scored, arms)
 
     areas = worth.pop("qini_area")
@@ -90,4 +90,4 @@ def train(prepared: Prepared, settings: Settings) -> Trained:
         "uplift": entries,
         "notes": notes,
     }
-    return Trained(with_provenance(model, prepared), result, Journal("uplift"))
+    return Trained(with_provenance(model, prepared), result, Checkpoints("uplift"))

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tallwide.data.pool import ClusterPool
+from tallwide.data.dataset import ClusterDataset
 from tallwide.errors import InputError
-from tallwide.learners.backfitting import fit_trend
-from tallwide.learners.collective import together
-from tallwide.learners.growing import Grown, Growth, grow, shortened, total_gains
-from tallwide.learners.lesson import Fitted, Learner, Lesson
+from tallwide.learners.base import FitContext, FitResult, Learner
 from tallwide.learners.links import Link
-from tallwide.learners.opening import open_boosting
-from tallwide.learners.parameters import (
+from tallwide.learners.smooth.additive import AdditiveModel
+from tallwide.learners.smooth.backfitting import fit_additive
+from tallwide.learners.stopping import Stopping
+from tallwide.learners.trees.blocks import BlockLoader
+from tallwide.learners.trees.boosting import open_boosting
+from tallwide.learners.trees.collective import run_collective
+from tallwide.learners.trees.parameters import (
     by_feature,
     check_for_classes,
     default_parameters,
@@ -25,10 +27,8 @@ from tallwide.learners.parameters import (
     try_parameters,
     user_parameters,
 )
-from tallwide.learners.rotation import Rotation
-from tallwide.learners.stopping import Stopping
-from tallwide.learners.trees import Start, Trees
-from tallwide.learners.trend import Trend
+from tallwide.learners.trees.predictor import BaseMargin, Trees
+from tallwide.learners.trees.segments import Grown, Growth, grow, shortened, total_gains
 
 MAX_ROUNDS = 5_000
 _ROUNDS_WITHOUT_VALIDATION = 100
@@ -43,29 +43,29 @@ _DEFAULT_OBJECTIVES = {
 }
 
 
-def fit(lesson: Lesson) -> Fitted:
-    pool, recipe, rows = lesson.pool, lesson.feed.recipe, lesson.feed.recipe.outcome.rows
-    parameters, link, constant, our_gradients = _objective(lesson)
-    trend, gains = _trend(lesson, link) if lesson.settings.trend else (None, 0)
-    start = Start(constant, trend)
-    fixed = lesson.settings.rounds or (None if lesson.validation else _ROUNDS_WITHOUT_VALIDATION)
-    blocks, count = lesson.blocks(fixed or MAX_ROUNDS)
-    shapes = {} if fixed else tree_shapes(parameters, lesson.settings, rows, sum(map(len, recipe.cuts)) + 1)
-    at_once = not (shapes or isinstance(pool, ClusterPool))
-    steps = _steps(len(blocks), fixed or lesson.most_rounds or MAX_ROUNDS, at_once)
+def fit(context: FitContext) -> FitResult:
+    dataset, recipe, rows = context.dataset, context.encoder.recipe, context.encoder.recipe.outcome.rows
+    parameters, link, constant, our_gradients = _objective(context)
+    trend, gains = _trend(context, link) if context.settings.trend else (None, 0)
+    start = BaseMargin(constant, trend)
+    fixed = context.settings.rounds or (None if context.validation else _ROUNDS_WITHOUT_VALIDATION)
+    blocks, count = context.blocks(fixed or MAX_ROUNDS)
+    shapes = {} if fixed else tree_shapes(parameters, context.settings, rows, sum(map(len, recipe.cuts)) + 1)
+    at_once = not (shapes or isinstance(dataset, ClusterDataset))
+    steps = _steps(len(blocks), fixed or context.most_rounds or MAX_ROUNDS, at_once)
     stopping = None
     if not fixed:
-        every_block_seen = sum(steps[: len(blocks) - 1]) + 1 if lesson.use_every_row else 0
+        every_block_seen = sum(steps[: len(blocks) - 1]) + 1 if context.use_every_row else 0
         stopping = _stopping(parameters["learning_rate"], rows, start, every_block_seen, bool(shapes))
 
-    first = Growth(parameters, link if our_gradients else None, lesson.seed, 0, 0, stopping, shapes=shapes)
-    grown = _grow_steps(lesson, Rotation(lesson, link, start, blocks), first, steps)
+    first = Growth(parameters, link if our_gradients else None, context.seed, 0, 0, stopping, shapes=shapes)
+    grown = _grow_steps(context, BlockLoader(context, link, start, blocks), first, steps)
 
     stopping = grown[-1].stopping
     kept = (stopping and stopping.best_round) or sum(each.rounds for each in grown)
     segments = _first_rounds(grown, kept)
     trees = Trees(segments, start, link if our_gradients or link.kind != "identity" else None)
-    used = lesson.rows_in(len(segments), count)
+    used = context.rows_in(len(segments), count)
     details = {name: parameters[name] for name in ("max_depth", "learning_rate", "objective")}
     details = {"rounds": kept, **details, "blocks": count, "trend": bool(trend)}
     if not (stopping and stopping.done) and (len(grown) < len(steps) or grown[-1].rounds < steps[-1]):
@@ -78,31 +78,31 @@ def fit(lesson: Lesson) -> Fitted:
             "refitted_rounds": stopping.refitted_rounds,
             "max_depth": shapes[str(stopping.shape)]["max_depth"],
         }
-    return Fitted(trees, used, details, gains + total_gains(grown, len(recipe.feature_columns)), settled)
+    return FitResult(trees, used, details, gains + total_gains(grown, len(recipe.feature_columns)), settled)
 
 
-def _grow_steps(lesson: Lesson, rotation: Rotation, growth: Growth, steps: list[int]) -> list[Grown]:
+def _grow_steps(context: FitContext, rotation: BlockLoader, growth: Growth, steps: list[int]) -> list[Grown]:
     """Each step is checkpointed."""
     grown: list[Grown] = []
     for step, rounds in enumerate(steps):
-        if not (latest := Grown.saved(lesson.journal, step)):
+        if not (latest := Grown.saved(context.checkpoints, step)):
             held = rotation.hold(step, grown, validate=growth.stopping is not None)
-            growth = replace(growth, rounds=rounds, seconds=lesson.deadline - time.monotonic())
+            growth = replace(growth, rounds=rounds, seconds=context.deadline - time.monotonic())
             run = (
-                partial(open_boosting, growth, lesson.sharp)
+                partial(open_boosting, growth, context.sharp)
                 if growth.shapes and not step
                 else partial(grow, growth)
             )
-            latest = together(rotation.growers, run, *held, rotation.growers.threads)
+            latest = run_collective(rotation.growers, run, *held, rotation.growers.threads)
             del held
-            latest.save(lesson.journal, step)
+            latest.save(context.checkpoints, step)
         grown.append(latest)
-        lesson.advance(latest.rounds)
+        context.advance(latest.rounds)
         stopping = latest.stopping
         if stopping and stopping.earliest > 1 and not step:
             # The first step chose its own length.
             stopping = replace(stopping, earliest=stopping.earliest - rounds + latest.rounds, done=False)
-        if (stopping and stopping.done) or time.monotonic() > lesson.deadline:
+        if (stopping and stopping.done) or time.monotonic() > context.deadline:
             break
         growth = replace(growth, first_round=growth.first_round + latest.rounds, stopping=stopping)
     return grown
@@ -119,7 +119,7 @@ def _in_one_shape(stopping: Stopping, rounds: int, shapes: dict[str, dict[str, A
     return {"rounds": 2 * (rounds + stopping.refitted_rounds) - small, "params": shapes["small"]}
 
 
-def _stopping(rate: float, rows: int, start: Start, earliest: int, shaped: bool) -> Stopping:
+def _stopping(rate: float, rows: int, start: BaseMargin, earliest: int, shaped: bool) -> Stopping:
     """The more a round costs, and the less a trend has left for it, the more it must gain."""
     tolerance = float(np.interp(np.log(rows), np.log([3e4, 3e5]), [1e-4, 2e-4]))
     tolerance *= _AFTER_A_TREND * math.sqrt(len(start.constant)) if start.trend else 1
@@ -127,18 +127,18 @@ def _stopping(rate: float, rows: int, start: Start, earliest: int, shaped: bool)
     return Stopping(stride, round(3 / rate), tolerance, earliest, "small" if shaped else None)
 
 
-def _trend(lesson: Lesson, link: Link) -> tuple[Trend | None, Any]:
-    feed = lesson.feed
-    size = min(_TREND_ROWS, _TREND_CELLS // len(feed.recipe.feature_columns)) // (1 + feed.noise.copies)
-    rows = lesson.pool.sample(lesson.rows, max(size, 2_000))
-    return lesson.pool.on_rows(partial(fit_trend, feed, link, rows), [rows], feed.columns)
+def _trend(context: FitContext, link: Link) -> tuple[AdditiveModel | None, Any]:
+    encoder = context.encoder
+    size = min(_TREND_ROWS, _TREND_CELLS // len(encoder.recipe.feature_columns)) // (1 + encoder.noise.copies)
+    rows = context.dataset.sample(context.rows, max(size, 2_000))
+    return context.dataset.on_rows(partial(fit_additive, encoder, link, rows), [rows], encoder.columns)
 
 
-def _objective(lesson: Lesson) -> tuple[dict[str, Any], Link, np.ndarray, bool]:
+def _objective(context: FitContext) -> tuple[dict[str, Any], Link, np.ndarray, bool]:
     """The parameters, the link, the starting margin, and whether the gradients are ours."""
-    recipe, classes = lesson.feed.recipe, len(lesson.feed.target.classes)
+    recipe, classes = context.encoder.recipe, len(context.encoder.target.classes)
     outcome, link = recipe.outcome, Link.of(recipe.outcome)
-    given = user_parameters(lesson.settings)
+    given = user_parameters(context.settings)
     objective = _DEFAULT_OBJECTIVES[link.kind]
     if classes and not str(given.pop("objective", objective)).startswith(("multi:", objective)):
         raise InputError(f"model.objective does not suit a target with {classes} classes.")

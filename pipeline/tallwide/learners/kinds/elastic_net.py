@@ -7,39 +7,41 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from tallwide.learners.bounded import Sample, fit_bounded
+from tallwide.learners.base import FitContext, FitResult, Learner, Predictor
+from tallwide.learners.in_memory import Sample, fit_in_memory
 from tallwide.learners.kinds.linear import Linear
-from tallwide.learners.lesson import Fitted, Learner, Lesson, Predictor
 from tallwide.settings.options import Options
 
 _ABSENT_CLASS = -20.0
 
 
-class Settings(Options):
+class ElasticNetOptions(Options):
     strength: float | None = Field(None, gt=0)
     """The penalty for each row, with a numeric outcome standardised."""
     l1_ratio: float = Field(0.5, gt=0, le=1)
     """The lasso's share of it."""
 
 
-def fit(lesson: Lesson) -> Fitted:
-    cells = 1_000_000 if lesson.feed.target.task == "classification" else 8_000_000
-    return fit_bounded(lesson, partial(_path, Settings(**lesson.settings.params)), 400_000, cells)
+def fit(context: FitContext) -> FitResult:
+    cells = 1_000_000 if context.encoder.target.task == "classification" else 8_000_000
+    return fit_in_memory(
+        context, partial(_path, ElasticNetOptions(**context.settings.params)), 400_000, cells
+    )
 
 
-def _path(settings: Settings, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:
+def _path(options: ElasticNetOptions, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:
     from sklearn.linear_model import ElasticNet, LogisticRegression
 
     examples, classes = sample.examples, sample.classes
     features, shared = (
         examples.features.astype(np.float64),
-        {"l1_ratio": settings.l1_ratio, "warm_start": True},
+        {"l1_ratio": options.l1_ratio, "warm_start": True},
     )
     if classes:
         model = LogisticRegression(solver="saga", tol=3e-3, max_iter=50, random_state=sample.seed, **shared)
     else:
         model = ElasticNet(precompute=True, max_iter=2_000, **shared)
-    for strength in sample.tried(settings.strength, 0.003, np.geomspace(0.1, 1e-5, 9).tolist()):
+    for strength in sample.tried(options.strength, 0.003, np.geomspace(0.1, 1e-5, 9).tolist()):
         if classes:
             model.set_params(C=1 / (strength * examples.weights.sum())).fit(
                 features, examples.outcomes, examples.weights
@@ -55,4 +57,6 @@ def _path(settings: Settings, sample: Sample) -> Iterator[tuple[Predictor, dict[
         yield Linear(coefficients, sample.link), {"strength": strength}
 
 
-LEARNER = Learner(fit, complexity=8, validates=lambda it: "strength" not in it.params, options=Settings)
+LEARNER = Learner(
+    fit, complexity=8, validates=lambda it: "strength" not in it.params, options=ElasticNetOptions
+)

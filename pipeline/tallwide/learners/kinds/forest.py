@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import Selection
-from tallwide.learners.collective import together
-from tallwide.learners.growing import Grown, Growth, grow, total_gains
-from tallwide.learners.lesson import Fitted, Learner, Lesson
+from tallwide.learners.base import FitContext, FitResult, Learner
 from tallwide.learners.links import Link
-from tallwide.learners.parameters import by_feature, check_for_classes, in_scaled_units, user_parameters
-from tallwide.learners.rotation import Rotation
-from tallwide.learners.trees import Start, Trees
+from tallwide.learners.trees.blocks import BlockLoader
+from tallwide.learners.trees.collective import run_collective
+from tallwide.learners.trees.parameters import by_feature, check_for_classes, in_scaled_units, user_parameters
+from tallwide.learners.trees.predictor import BaseMargin, Trees
+from tallwide.learners.trees.segments import Grown, Growth, grow, total_gains
 
 _TREES = 100
 _MOST_LEAVES = 1_500
 
 
-def fit(lesson: Lesson) -> Fitted:
-    recipe, trees = lesson.feed.recipe, lesson.settings.rounds or _TREES
+def fit(context: FitContext) -> FitResult:
+    recipe, trees = context.encoder.recipe, context.settings.rounds or _TREES
     rows, features = recipe.outcome.rows, len(recipe.feature_columns)
-    blocks, count = lesson.blocks(trees)
-    rotation = rotation_of(lesson, blocks)
+    blocks, count = context.blocks(trees)
+    rotation = rotation_of(context, blocks)
     parameters = {
         # As many distinct rows as a bootstrap sample has.
         "subsample": 0.632,
@@ -33,26 +33,26 @@ def fit(lesson: Lesson) -> Fitted:
     shares = np.diff(np.linspace(0, trees, len(blocks) + 1).round().astype(int)).tolist()
     grown = []
     for index, share in enumerate(shares):
-        if not (latest := Grown.saved(lesson.journal, index)):
-            latest = grow_averaged(lesson, rotation, index, parameters, sum(shares[:index]), share, trees)
-            latest.save(lesson.journal, index)
+        if not (latest := Grown.saved(context.checkpoints, index)):
+            latest = grow_averaged(context, rotation, index, parameters, sum(shares[:index]), share, trees)
+            latest.save(context.checkpoints, index)
         grown.append(latest)
-    return Fitted(
-        as_trees(lesson, grown),
-        lesson.rows_in(len(blocks), count),
+    return FitResult(
+        as_trees(context, grown),
+        context.rows_in(len(blocks), count),
         {"trees": trees, "blocks": count},
         total_gains(grown, features),
     )
 
 
-def rotation_of(lesson: Lesson, blocks: list[Selection]) -> Rotation:
-    link = Link.averaging(lesson.feed.recipe.outcome)
-    return Rotation(lesson, link, Start(link.start(lesson.feed.recipe.outcome)), blocks)
+def rotation_of(context: FitContext, blocks: list[Selection]) -> BlockLoader:
+    link = Link.averaging(context.encoder.recipe.outcome)
+    return BlockLoader(context, link, BaseMargin(link.start(context.encoder.recipe.outcome)), blocks)
 
 
 def grow_averaged(
-    lesson: Lesson,
-    rotation: Rotation,
+    context: FitContext,
+    rotation: BlockLoader,
     block: int,
     parameters: dict[str, Any],
     first: int,
@@ -60,9 +60,9 @@ def grow_averaged(
     of: int,
 ) -> Grown:
     """Squared error on class indicators is the Gini index. One row's worth of the prior smooths each leaf."""
-    recipe = lesson.feed.recipe
-    classes = len(lesson.feed.target.classes)
-    link, given = Link.averaging(recipe.outcome), user_parameters(lesson.settings)
+    recipe = context.encoder.recipe
+    classes = len(context.encoder.target.classes)
+    link, given = Link.averaging(recipe.outcome), user_parameters(context.settings)
     check_for_classes(given, classes)
     parameters = (
         {"max_depth": 16, "reg_lambda": 1.0 if classes else 0.0}
@@ -72,17 +72,19 @@ def grow_averaged(
     parameters |= {"objective": "reg:squarederror", "base_score": 0.5, "learning_rate": 1 / of}
     parameters |= {"num_target": classes, "multi_strategy": "multi_output_tree"} if classes > 2 else {}
     growth = Growth(
-        by_feature(parameters, recipe.feature_columns), link, lesson.seed, first, trees, None, boosting=False
+        by_feature(parameters, recipe.feature_columns), link, context.seed, first, trees, None, boosting=False
     )
     held = rotation.hold(block, [], validate=False)
-    grown = together(rotation.growers, partial(grow, growth), *held, rotation.growers.threads)
-    lesson.advance(trees)
+    grown = run_collective(rotation.growers, partial(grow, growth), *held, rotation.growers.threads)
+    context.advance(trees)
     return grown
 
 
-def as_trees(lesson: Lesson, grown: list[Grown]) -> Trees:
-    link = Link.averaging(lesson.feed.recipe.outcome)
-    return Trees([each.segment for each in grown], Start(link.start(lesson.feed.recipe.outcome)), link)
+def as_trees(context: FitContext, grown: list[Grown]) -> Trees:
+    link = Link.averaging(context.encoder.recipe.outcome)
+    return Trees(
+        [each.segment for each in grown], BaseMargin(link.start(context.encoder.recipe.outcome)), link
+    )
 
 
 LEARNER = Learner(fit, complexity=70, validates=lambda settings: False)

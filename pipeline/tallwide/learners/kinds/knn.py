@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from tallwide.learners.bounded import JsonPredictor, Sample, fit_bounded
-from tallwide.learners.lesson import Fitted, Learner, Lesson, Predictor
+from tallwide.learners.base import FitContext, FitResult, Learner, Predictor
+from tallwide.learners.in_memory import JsonPredictor, Sample, fit_in_memory
 from tallwide.preprocess.arrays import Array
 from tallwide.settings.options import Options
 
@@ -16,7 +16,7 @@ _NEIGHBOURS = (2, 3, 5, 9, 15, 25, 45, 80, 150)
 _PRIOR_ROWS = 0.5
 
 
-class Settings(Options):
+class KnnOptions(Options):
     neighbours: int | None = Field(None, ge=1)
     """How many."""
 
@@ -50,19 +50,21 @@ class Neighbours(JsonPredictor):
 restore = Neighbours.restore
 
 
-def fit(lesson: Lesson) -> Fitted:
-    return fit_bounded(lesson, partial(_path, Settings(**lesson.settings.params)), 20_000, 2_000_000)
+def fit(context: FitContext) -> FitResult:
+    return fit_in_memory(context, partial(_path, KnnOptions(**context.settings.params)), 20_000, 2_000_000)
 
 
-def _path(settings: Settings, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:
+def _path(options: KnnOptions, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:
     examples, classes = sample.examples, sample.classes
     values = np.eye(classes, dtype=bool)[examples.outcomes] if classes else examples.outcomes[:, None]
     prior = sample.outcome.constant * _PRIOR_ROWS * bool(classes)
-    for count in sorted({min(it, len(values)) for it in sample.tried(settings.neighbours, 9, _NEIGHBOURS)}):
+    for count in sorted({min(it, len(values)) for it in sample.tried(options.neighbours, 9, _NEIGHBOURS)}):
         model = Neighbours(
             features=examples.features, values=values, weights=examples.weights, count=count, prior=prior
         )
         yield model, {"neighbours": count}
 
 
-LEARNER = Learner(fit, 50, lambda it: "neighbours" not in it.params, Settings, default_steps=("yeo_johnson",))
+LEARNER = Learner(
+    fit, 50, lambda it: "neighbours" not in it.params, KnnOptions, default_steps=("yeo_johnson",)
+)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import Rows, Selection
-from tallwide.data.scratch import Stash
 from tallwide.errors import InputError
-from tallwide.learners.lesson import Examples, Feed, Fitted, Learner, Lesson
+from tallwide.execution.spill import SpillFile
+from tallwide.learners.base import Encoder, Examples, FitContext, FitResult, Learner
 from tallwide.learners.links import Link
 from tallwide.metrics.scores import row_losses
 from tallwide.preprocess.outcome import Outcome
@@ -50,45 +50,45 @@ def restore(description: dict[str, Any], parts: list[bytes]) -> Linear:
     return Linear(np.array(description["coefficients"]), Link(**description["link"]))
 
 
-def fit(lesson: Lesson) -> Fitted:
-    pool, recipe = lesson.pool, lesson.feed.recipe
+def fit(context: FitContext) -> FitResult:
+    dataset, recipe = context.dataset, context.encoder.recipe
     features, link = len(recipe.feature_columns), Link.of(recipe.outcome)
     if features > MAX_FEATURES:
         raise InputError(
             f"A linear model takes up to {MAX_FEATURES:,} features, and this table gives {features:,}."
         )
-    feed = [pool.share(lesson.feed)] * len(pool.shards)
+    encoder = [dataset.share(context.encoder)] * len(dataset.shards)
 
     def passes_over(rows: Selection, training: bool) -> Callable[..., Any]:
-        encoded = pool.each(partial(_encode, rows, training), feed, pool.shards)
-        return lambda function: pool.merged(pool.each(partial(_sum_over, function), encoded))
+        encoded = dataset.each(partial(_encode, rows, training), encoder, dataset.shards)
+        return lambda function: dataset.merged(dataset.each(partial(_sum_over, function), encoded))
 
-    over_training = passes_over(lesson.rows, True)
+    over_training = passes_over(context.rows, True)
     gram = over_training(_gram)
     coefficients, solve = _solver(over_training, gram, recipe.outcome)
 
-    penalty = lesson.settings.penalty
+    penalty = context.settings.penalty
     if (
         penalty is not None
-        or not lesson.validation
+        or not context.validation
         or recipe.outcome.rows > _PLENTY_OF_ROWS_PER_FEATURE * features
     ):
         penalty = 1.0 if penalty is None else penalty
         coefficients = solve(penalty, coefficients)
     else:
         # From the strongest penalty down, each fit starting from the last, until validation turns worse.
-        over_validation = passes_over(lesson.validation, False)
+        over_validation = passes_over(context.validation, False)
         best_loss, trial = math.inf, coefficients
         for candidate in _PENALTIES.tolist():
             trial = solve(candidate, trial)
-            loss = float(f"{over_validation(partial(_loss_and_slope, link, trial))[0]:.8g}")
+            loss = float(f"{over_validation(partial(_loss_and_gradient, link, trial))[0]:.8g}")
             if loss < best_loss:
                 best_loss, penalty, coefficients = loss, candidate, trial
             elif penalty and candidate < penalty / 5:
                 break
     spread = np.diag(gram)[:-1] - gram[-1, :-1] ** 2 / gram[-1, -1]
     gains = spread * (coefficients[:-1] ** 2).sum(axis=1)
-    return Fitted(
+    return FitResult(
         Linear(coefficients, link), recipe.outcome.rows, {"penalty": penalty}, gains, {"penalty": penalty}
     )
 
@@ -111,15 +111,15 @@ def _solver(
     link = Link.of(outcome)
     constant = np.zeros((len(gram), len(link.start(outcome))))
     constant[-1] = link.start(outcome)
-    curvature = link.gradients(constant[-1:], np.zeros(1))[1][0]
-    return constant, partial(_minimise, over_rows, link, gram, curvature)
+    hessian = link.gradients(constant[-1:], np.zeros(1))[1][0]
+    return constant, partial(_minimise, over_rows, link, gram, hessian)
 
 
 def _minimise(
     over_rows: Callable[..., Any],
     link: Link,
     gram: np.ndarray,
-    curvature: np.ndarray,
+    hessian: np.ndarray,
     penalty: float,
     start: np.ndarray,
 ) -> np.ndarray:
@@ -128,18 +128,18 @@ def _minimise(
 
     weight = gram[-1, -1]
     ridge = np.r_[np.full(len(gram) - 1, penalty), 0][:, None] / weight
-    values, vectors = np.linalg.eigh(gram / weight + np.diag(ridge[:, 0]) / curvature.mean())
+    values, vectors = np.linalg.eigh(gram / weight + np.diag(ridge[:, 0]) / hessian.mean())
     basis = vectors / np.sqrt(np.maximum(values, 1e-10))
-    scales = 1 / np.sqrt(curvature)
+    scales = 1 / np.sqrt(hessian)
 
     def coefficients_at(step: np.ndarray) -> np.ndarray:
         return start + basis @ step.reshape(start.shape) * scales
 
     def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
         coefficients = coefficients_at(step)
-        loss, slope = over_rows(partial(_loss_and_slope, link, coefficients))
-        slope = slope / weight + ridge * coefficients
-        return loss / weight + (ridge * coefficients**2).sum() / 2, (basis.T @ slope * scales).ravel()
+        loss, gradient = over_rows(partial(_loss_and_gradient, link, coefficients))
+        gradient = gradient / weight + ridge * coefficients
+        return loss / weight + (ridge * coefficients**2).sum() / 2, (basis.T @ gradient * scales).ravel()
 
     options = {"maxiter": 200, "gtol": 1e-6, "ftol": 1e-13, "maxcor": 30}
     return coefficients_at(
@@ -147,15 +147,15 @@ def _minimise(
     )
 
 
-def _encode(rows: Selection, training: bool, feed: Feed, shard: Rows) -> Stash:
-    encoded = Stash()
-    for index, examples in enumerate(feed.examples(shard, rows, training)):
+def _encode(rows: Selection, training: bool, encoder: Encoder, shard: Rows) -> SpillFile:
+    encoded = SpillFile()
+    for index, examples in enumerate(encoder.examples(shard, rows, training)):
         encoded[index, "features"] = np.vstack([examples.features.T, np.ones(len(examples.keys), np.float32)])
         encoded[index, "outcomes"], encoded[index, "weights"] = examples.outcomes, examples.weights
     return encoded
 
 
-def _sum_over(function: Callable[..., Any], encoded: Stash) -> Any:
+def _sum_over(function: Callable[..., Any], encoded: SpillFile) -> Any:
     return merge_all(
         function(
             encoded[index, "features"].astype(np.float64),
@@ -172,7 +172,7 @@ def _gram(features: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> np
     return features @ features.T
 
 
-def _loss_and_slope(
+def _loss_and_gradient(
     link: Link, coefficients: np.ndarray, features: np.ndarray, outcomes: np.ndarray, weights: np.ndarray
 ) -> tuple[float, np.ndarray]:
     margins = features.T @ coefficients

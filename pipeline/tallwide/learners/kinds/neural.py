@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from tallwide.data.batch import Batch, Selection
-from tallwide.learners.bounded import VALIDATION_ROWS, JsonPredictor, loss_on, marginal_gains
-from tallwide.learners.lesson import Feed, Fitted, Learner, Lesson
+from tallwide.learners.base import Encoder, FitContext, FitResult, Learner
+from tallwide.learners.in_memory import VALIDATION_ROWS, JsonPredictor, loss_on, marginal_gains
 from tallwide.learners.links import Link
 from tallwide.preprocess.arrays import Array
 from tallwide.settings.options import Options
@@ -24,7 +24,7 @@ _VISITS_WITHOUT_VALIDATION = 20
 _FURTHEST = 8.0
 
 
-class Settings(Options):
+class NeuralOptions(Options):
     hidden: list[Annotated[int, Field(ge=1)]] = Field([64], min_length=1)
     """The units in each hidden layer."""
     decay: float = Field(10, ge=0)
@@ -62,32 +62,36 @@ class _Progress:
         return self.visits >= most or self.visits - self.best_visit >= _PATIENCE
 
 
-def fit(lesson: Lesson) -> Fitted:
-    pool, feed, settings = lesson.pool, lesson.feed, Settings(**lesson.settings.params)
-    rows = feed.recipe.outcome.rows
-    block_rows = min(_BLOCK_ROWS, _BLOCK_CELLS // len(feed.recipe.feature_columns)) / (1 + feed.noise.copies)
+def fit(context: FitContext) -> FitResult:
+    dataset, encoder, options = context.dataset, context.encoder, NeuralOptions(**context.settings.params)
+    rows = encoder.recipe.outcome.rows
+    block_rows = min(_BLOCK_ROWS, _BLOCK_CELLS // len(encoder.recipe.feature_columns)) / (
+        1 + encoder.noise.copies
+    )
     blocks = math.ceil(rows / max(block_rows, 100))
     validation = (
-        [pool.sample(lesson.validation, VALIDATION_ROWS)] if lesson.validation and not settings.visits else []
+        [dataset.sample(context.validation, VALIDATION_ROWS)]
+        if context.validation and not options.visits
+        else []
     )
-    most = settings.visits or max(blocks, _MOST_VISITS if validation else _VISITS_WITHOUT_VALIDATION)
+    most = options.visits or max(blocks, _MOST_VISITS if validation else _VISITS_WITHOUT_VALIDATION)
     state = _Progress()
     while not state.done(most):
         index = state.visits % blocks
-        parts = [lesson.rows.part(index / blocks, (index + 1) / blocks), *validation]
+        parts = [context.rows.part(index / blocks, (index + 1) / blocks), *validation]
         # A lone block stays in memory to the end.
         until = most if blocks == 1 else state.visits + 1
-        state = pool.on_rows(
-            partial(_visit, settings, feed, lesson.seed, parts, until, state), parts, feed.columns
+        state = dataset.on_rows(
+            partial(_visit, options, encoder, context.seed, parts, until, state), parts, encoder.columns
         )
-    used = pool.count(lesson.rows.part(0, state.best_visit / blocks))
+    used = dataset.count(context.rows.part(0, state.best_visit / blocks))
     chosen = {"visits": state.best_visit}
-    return Fitted(state.best, used, chosen, state.gains, {"params": chosen})
+    return FitResult(state.best, used, chosen, state.gains, {"params": chosen})
 
 
 def _visit(
-    settings: Settings,
-    feed: Feed,
+    options: NeuralOptions,
+    encoder: Encoder,
     seed: int,
     parts: list[Selection],
     until: int,
@@ -98,13 +102,13 @@ def _visit(
     from dask_ml.wrappers import Incremental
     from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-    examples, outcome = feed.all_examples(batch, parts[0], training=True), feed.recipe.outcome
-    validation = feed.all_examples(batch, parts[1], training=False) if parts[1:] else None
-    link, classes, size = Link.of(outcome), len(feed.target.classes), min(128, len(examples.keys))
+    examples, outcome = encoder.all_examples(batch, parts[0], training=True), encoder.recipe.outcome
+    validation = encoder.all_examples(batch, parts[1], training=False) if parts[1:] else None
+    link, classes, size = Link.of(outcome), len(encoder.target.classes), min(128, len(examples.keys))
     estimator = state.estimator or Incremental(
         (MLPClassifier if classes else MLPRegressor)(
-            hidden_layer_sizes=settings.hidden,
-            alpha=settings.decay * size / outcome.rows,
+            hidden_layer_sizes=options.hidden,
+            alpha=options.decay * size / outcome.rows,
             learning_rate_init=0.003,
             random_state=np.random.RandomState(seed % 2**31),
         )
@@ -130,4 +134,6 @@ def _visit(
     return state
 
 
-LEARNER = Learner(fit, 90, lambda it: "visits" not in it.params, Settings, default_steps=("yeo_johnson",))
+LEARNER = Learner(
+    fit, 90, lambda it: "visits" not in it.params, NeuralOptions, default_steps=("yeo_johnson",)
+)

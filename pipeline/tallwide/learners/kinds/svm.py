@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from tallwide.learners.bounded import JsonPredictor, Sample, fit_bounded
+from tallwide.learners.base import FitContext, FitResult, Learner, Predictor
+from tallwide.learners.in_memory import JsonPredictor, Sample, fit_in_memory
 from tallwide.learners.kinds.linear import Linear, fit_to_scores
-from tallwide.learners.lesson import Fitted, Learner, Lesson, Predictor
 from tallwide.learners.links import Link
 from tallwide.preprocess.arrays import Array
 from tallwide.preprocess.levels import folds_of
@@ -23,7 +23,7 @@ _LANDMARKS = 800
 _CALIBRATION_FOLDS = 4
 
 
-class Settings(Options):
+class SvmOptions(Options):
     cost: float | None = Field(None, gt=0)
     """The price of an error."""
     gamma: float | None = Field(None, gt=0)
@@ -46,17 +46,17 @@ class Kernel(JsonPredictor):
 restore = Kernel.restore
 
 
-def fit(lesson: Lesson) -> Fitted:
-    return fit_bounded(lesson, partial(_path, Settings(**lesson.settings.params)), 20_000, 8_000_000)
+def fit(context: FitContext) -> FitResult:
+    return fit_in_memory(context, partial(_path, SvmOptions(**context.settings.params)), 20_000, 8_000_000)
 
 
-def _path(settings: Settings, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:
+def _path(options: SvmOptions, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:
     from scipy.spatial.distance import pdist
 
     features = sample.examples.features
-    gamma = settings.gamma or 1.5 / (float(np.median(pdist(features[:400], "sqeuclidean"))) or 1)
+    gamma = options.gamma or 1.5 / (float(np.median(pdist(features[:400], "sqeuclidean"))) or 1)
     landmarks, solve = (_exact if len(features) <= _EXACT_ROWS else _approximate)(sample, gamma)
-    for cost in sample.tried(settings.cost, 4.0, [0.25, 1.0, 4.0, 16.0, 64.0]):
+    for cost in sample.tried(options.cost, 4.0, [0.25, 1.0, 4.0, 16.0, 64.0]):
         linear = solve(cost)
         used = np.any(linear.coefficients[:-1] != 0, axis=1)
         coefficients = linear.coefficients[np.r_[used, True]]
@@ -127,4 +127,4 @@ def _kernel(features: np.ndarray, landmarks: np.ndarray, gamma: float) -> np.nda
     return np.exp(-gamma * distances.clip(0))
 
 
-LEARNER = Learner(fit, 60, lambda it: "cost" not in it.params, Settings, default_steps=("yeo_johnson",))
+LEARNER = Learner(fit, 60, lambda it: "cost" not in it.params, SvmOptions, default_steps=("yeo_johnson",))

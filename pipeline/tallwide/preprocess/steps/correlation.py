@@ -5,17 +5,15 @@ from pydantic import Field
 
 from tallwide.errors import listing
 from tallwide.preprocess.moments import Standard
-from tallwide.preprocess.step import Stage, Step, StepOptions
-
-Fitted = Step
+from tallwide.preprocess.step import Stage, Step, StepKind, StepOptions
 
 
-class Options(StepOptions):
+class CorrelationOptions(StepOptions):
     cutoff: float = Field(0.9, gt=0, lt=1)
     """The highest absolute correlation that may remain."""
 
 
-def learn(stage: Stage, options: Options) -> Step | None:
+def learn(stage: Stage, options: CorrelationOptions) -> Step | None:
     """Of the most correlated pair, the one more like the other columns goes, as in Kuhn and Johnson."""
     if not (names := stage.names(options, "number")):
         return None
@@ -31,3 +29,6 @@ def learn(stage: Stage, options: Options) -> Step | None:
     return Step(
         kind="correlation", inputs=dropped, outputs=[], summary=f"dropped {listing(dropped) or 'none'}"
     )
+
+
+STEP = StepKind(learn, Step, CorrelationOptions)

@@ -10,13 +10,13 @@ from pydantic import field_validator
 from tallwide.data.batch import Columns
 from tallwide.data.values import local_times
 from tallwide.preprocess.arrays import Array
-from tallwide.preprocess.step import Stage, Step, StepOptions
+from tallwide.preprocess.step import Stage, Step, StepKind, StepOptions
 
 _YEARS = range(1970, 2071)
 _FURTHEST_DAYS = 14
 
 
-class Options(StepOptions):
+class HolidaysOptions(StepOptions):
     country: str
     """An ISO code, such as `US`, or one with a subdivision, such as `GB-SCT`."""
 
@@ -27,7 +27,7 @@ class Options(StepOptions):
         return country
 
 
-class Fitted(Step):
+class Holidays(Step):
     days: Array
     """Saved, so that a later release of the calendar cannot change the model."""
     zones: list[str | None]
@@ -42,10 +42,10 @@ class Fitted(Step):
             yield from (columns[name], (distance == 0).astype(np.float32), distance)
 
 
-def learn(stage: Stage, options: Options) -> Fitted | None:
+def learn(stage: Stage, options: HolidaysOptions) -> Holidays | None:
     if not (names := stage.names(options, "time")):
         return None
-    return Fitted(
+    return Holidays(
         kind="holidays",
         inputs=names,
         outputs=[it for name in names for it in (name, f"{name}\0holiday", f"{name}\0days to a holiday")],
@@ -65,3 +65,6 @@ def _days(code: str) -> np.ndarray:
     except NotImplementedError:
         raise ValueError(f"there is no calendar for {code!r}; give a code such as US or GB-SCT") from None
     return np.array(sorted(calendar), "datetime64[D]").astype(np.int64)
+
+
+STEP = StepKind(learn, Holidays, HolidaysOptions)

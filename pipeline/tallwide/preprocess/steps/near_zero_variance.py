@@ -7,26 +7,24 @@ from pydantic import Field
 
 from tallwide.data.batch import Columns
 from tallwide.errors import listing
-from tallwide.preprocess.step import Stage, Step, StepOptions
-
-Fitted = Step
+from tallwide.preprocess.step import Stage, Step, StepKind, StepOptions
 
 
-class Options(StepOptions):
+class NearZeroVarianceOptions(StepOptions):
     ratio: float = Field(19, gt=1)
     """The commonest value must outnumber the next by more than this."""
     distinct: float = Field(0.1, gt=0, le=1)
     """And there must be at most this many distinct values for each row."""
 
 
-def learn(stage: Stage, options: Options) -> Step:
+def learn(stage: Stage, options: NearZeroVarianceOptions) -> Step:
     dropped = stage.on_sample(partial(_lopsided, stage.names(options, "number", "text"), options))
     return Step(
         kind="near_zero_variance", inputs=dropped, outputs=[], summary=f"dropped {listing(dropped) or 'none'}"
     )
 
 
-def _lopsided(names: list[str], options: Options, sample: Columns) -> list[str]:
+def _lopsided(names: list[str], options: NearZeroVarianceOptions, sample: Columns) -> list[str]:
     found = []
     for name in names:
         counts = np.sort(np.unique(sample[name], return_counts=True)[1])
@@ -35,3 +33,6 @@ def _lopsided(names: list[str], options: Options, sample: Columns) -> list[str]:
         ):
             found.append(name)
     return found
+
+
+STEP = StepKind(learn, Step, NearZeroVarianceOptions)

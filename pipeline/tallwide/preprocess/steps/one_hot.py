@@ -8,15 +8,15 @@ from pydantic import Field
 
 from tallwide.data.batch import Columns
 from tallwide.preprocess.arrays import Array
-from tallwide.preprocess.step import Stage, Step, StepOptions
+from tallwide.preprocess.step import Stage, Step, StepKind, StepOptions
 
 
-class Options(StepOptions):
+class OneHotOptions(StepOptions):
     most: int = Field(50, ge=1, le=1_000)
     """Only this many of the commonest levels get one."""
 
 
-class Fitted(Step):
+class OneHot(Step):
     levels: list[Array]
     """For each column, the commonest first."""
     most: int
@@ -30,7 +30,7 @@ class Fitted(Step):
         return {name: ~np.isin(columns[name], levels) & (columns[name] != 0) for name, levels in complete}
 
 
-def learn(stage: Stage, options: Options) -> Fitted | None:
+def learn(stage: Stage, options: OneHotOptions) -> OneHot | None:
     if not (names := stage.names(options, "text")):
         return None
     levels = stage.on_sample(partial(_commonest, names, options.most + 1))
@@ -40,7 +40,7 @@ def learn(stage: Stage, options: Options) -> Fitted | None:
         for index in range(min(len(each), options.most))
     ]
     summary = f"{len(outputs)} indicators"
-    return Fitted(
+    return OneHot(
         kind="one_hot",
         inputs=names,
         outputs=outputs,
@@ -54,3 +54,6 @@ def learn(stage: Stage, options: Options) -> Fitted | None:
 def _commonest(names: list[str], count: int, sample: Columns) -> list[np.ndarray]:
     tallies = (np.unique(sample[name], return_counts=True) for name in names)
     return [levels[np.argsort(-counts, kind="stable")[:count]] for levels, counts in tallies]
+
+
+STEP = StepKind(learn, OneHot, OneHotOptions)

@@ -4,12 +4,10 @@ import numpy as np
 
 from tallwide.data.batch import Columns
 from tallwide.preprocess.moments import Standard
-from tallwide.preprocess.step import Stage, Step, StepOptions
-
-Options = StepOptions
+from tallwide.preprocess.step import Stage, Step, StepKind, StepOptions
 
 
-class Fitted(Step):
+class SpatialSign(Step):
     standard: Standard
 
     def values(self, columns: Columns) -> np.ndarray:
@@ -17,10 +15,13 @@ class Fitted(Step):
         return scores / np.linalg.norm(scores, axis=0).clip(1e-300)
 
 
-def learn(stage: Stage, options: Options) -> Fitted | None:
+def learn(stage: Stage, options: StepOptions) -> SpatialSign | None:
     if not (names := stage.names(options, "number")):
         return None
     standard, summary = Standard.of(stage, names), "the centre of the sphere"
-    return Fitted(
+    return SpatialSign(
         kind="spatial_sign", inputs=names, outputs=names, scaled=names, standard=standard, summary=summary
     )
+
+
+STEP = StepKind(learn, SpatialSign, StepOptions)

@@ -8,19 +8,19 @@ from pydantic import Field
 
 from tallwide.data.batch import Columns
 from tallwide.preprocess.arrays import Array
-from tallwide.preprocess.step import Stage, Step, StepOptions
+from tallwide.preprocess.step import Stage, Step, StepKind, StepOptions
 
 _LEAST_VALUES = 6
 
 
-class Options(StepOptions):
+class SplinesOptions(StepOptions):
     knots: int = Field(6, ge=2, le=50)
     """How many, at evenly spaced quantiles."""
     degree: int = Field(2, ge=1, le=3)
     """1 gives broken lines."""
 
 
-class Fitted(Step):
+class Splines(Step):
     knots: list[Array]
     degree: int
 
@@ -35,7 +35,7 @@ class Fitted(Step):
             ).T
 
 
-def learn(stage: Stage, options: Options) -> Fitted | None:
+def learn(stage: Stage, options: SplinesOptions) -> Splines | None:
     if not (knots := stage.on_sample(partial(_knots, stage.names(options, "number"), options))):
         return None
     bases = {
@@ -43,7 +43,7 @@ def learn(stage: Stage, options: Options) -> Fitted | None:
         for name, each in knots.items()
     }
     added = [it for basis in bases.values() for it in basis]
-    return Fitted(
+    return Splines(
         kind="splines",
         inputs=list(knots),
         outputs=[it for name, basis in bases.items() for it in (name, *basis)],
@@ -54,7 +54,7 @@ def learn(stage: Stage, options: Options) -> Fitted | None:
     )
 
 
-def _knots(names: list[str], options: Options, sample: Columns) -> dict[str, np.ndarray]:
+def _knots(names: list[str], options: SplinesOptions, sample: Columns) -> dict[str, np.ndarray]:
     found = {}
     for name in names:
         values = sample[name][np.isfinite(sample[name])].astype(np.float64)
@@ -62,3 +62,6 @@ def _knots(names: list[str], options: Options, sample: Columns) -> dict[str, np.
             quantiles = np.unique(np.quantile(values, np.linspace(0, 1, options.knots)))
             found[name] = np.pad(quantiles, options.degree, mode="edge")
     return found
+
+
+STEP = StepKind(learn, Splines, SplinesOptions)

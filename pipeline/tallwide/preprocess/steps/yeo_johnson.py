@@ -7,15 +7,14 @@ import numpy as np
 
 from tallwide.data.batch import Columns
 from tallwide.preprocess.arrays import Array
-from tallwide.preprocess.step import Stage, Step, StepOptions
+from tallwide.preprocess.step import Stage, Step, StepKind, StepOptions
 
-Options = StepOptions
 _SAMPLE_ROWS = 10_000
 _LEAST_VALUES = 5
 _STRONGEST = 2.5
 
 
-class Fitted(Step):
+class YeoJohnson(Step):
     powers: Array
 
     def values(self, columns: Columns) -> Iterator[np.ndarray]:
@@ -23,11 +22,11 @@ class Fitted(Step):
             yield _transformed(columns[name].astype(np.float64), power)
 
 
-def learn(stage: Stage, options: Options) -> Fitted | None:
+def learn(stage: Stage, options: StepOptions) -> YeoJohnson | None:
     if not (powers := stage.on_sample(partial(_powers, stage.names(options, "number")), _SAMPLE_ROWS)):
         return None
     names, summary = list(powers), f"powers from {min(powers.values()):.2f} to {max(powers.values()):.2f}"
-    return Fitted(
+    return YeoJohnson(
         kind="yeo_johnson", inputs=names, outputs=names, powers=np.array([*powers.values()]), summary=summary
     )
 
@@ -50,3 +49,6 @@ def _transformed(values: np.ndarray, power: float) -> np.ndarray:
     from scipy.special import boxcox1p
 
     return np.copysign(boxcox1p(np.abs(values), np.where(values < 0, 2 - power, power)), values)
+
+
+STEP = StepKind(learn, YeoJohnson, StepOptions)

@@ -1,1 +1,0 @@
-"""Starting, reaching and checking Dask clusters."""

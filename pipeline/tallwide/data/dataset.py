@@ -1,0 +1,299 @@
+"""Where a fit finds its rows: across the cluster, or in the memory of the process that runs it.
+
+Both pools give the same answers, so each stage of fitting is written once.
+"""
+
+import copy
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from tallwide.data.batch import AnyOf, Batch, Columns, RowFilter, Rows, Selection, concatenate
+from tallwide.sizes import batch_rows
+from tallwide.summaries import merge_all
+
+if TYPE_CHECKING:
+    from distributed import Future
+
+    from tallwide.execution.workers import Workers
+
+T = TypeVar("T")
+_MERGED_BY_CLIENT = 8
+_SENT_AT_ONCE = 4
+
+
+class Transform(Protocol):
+    @property
+    def columns(self) -> list[str]:
+        """The stored columns that it reads, whichever are asked for."""
+
+    def applied(self, batch: Batch) -> Batch: ...
+
+
+class Dataset(ABC):
+    """A handle is a value that stays with the worker that made it."""
+
+    shards: list[Any]
+    """A handle on each worker's `Rows`."""
+    threads: list[int]
+    _counts: dict[Selection, int]
+
+    @abstractmethod
+    def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
+        """Call `function` on every worker, with that worker's entry of each list."""
+
+    @abstractmethod
+    def share(self, value: Any) -> Any:
+        """A handle that every worker can use."""
+
+    @abstractmethod
+    def fetch(self, handles: Sequence[Any]) -> list[Any]: ...
+
+    @abstractmethod
+    def wait(self, handles: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    def on_sample(
+        self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
+    ) -> T:
+        """Call `function` on the `size` rows with the smallest keys, in key order."""
+
+    @abstractmethod
+    def on_rows(
+        self, function: Callable[[Batch], T], parts: Sequence[Selection], columns: Sequence[str]
+    ) -> T:
+        """Call `function` on the rows of all the parts, in key order. They must fit in memory."""
+
+    @abstractmethod
+    def where(self, row_filter: RowFilter) -> "Dataset":
+        """Only the rows that the sieve keeps. It sees them as stored, so it comes before any change."""
+
+    @abstractmethod
+    def merged(self, handles: list[Any]) -> Any: ...
+
+    def summarise(self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str]) -> T:
+        """One pass over the rows. `None` if there are none."""
+        shared = [self.share(function)] * len(self.shards)
+        return self.merged(self.each(partial(_summarise, rows, list(columns)), shared, self.shards))
+
+    def count(self, rows: Selection) -> int:
+        if rows not in self._counts:
+            self._counts[rows] = self.merged(self.each(partial(_count, rows), self.shards))
+        return self._counts[rows]
+
+    def sample(self, rows: Selection, size: int, repeat: int = 0) -> Selection:
+        """Exactly `size` of the rows, or all there are. Each repeat takes the next ones in key order."""
+        first = self._key_at(rows, size * repeat) if repeat else rows.keys[0]
+        return replace(rows, keys=(first, self._key_at(rows, size * (repeat + 1))))
+
+    def transformed(self, transform: Transform | None) -> Self:
+        """The same rows, with a change made to them as they are read."""
+        if transform is None:
+            return self
+        transformed = copy.copy(self)
+        transformed.shards = self.each(_Transformed, [self.share(transform)] * len(self.shards), self.shards)
+        return transformed
+
+    @abstractmethod
+    def _key_at(self, rows: Selection, rank: int) -> int:
+        """The key that has `rank` of the rows below it, or one above them all."""
+
+
+class LocalDataset(Dataset):
+    def __init__(self, batch: Batch, threads: int = 1) -> None:
+        self.batch = batch
+        self.shards = [batch]
+        self.threads = [threads]
+        self._counts = {}
+
+    def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
+        return [function(*(entries[0] for entries in handles))]
+
+    def share(self, value: Any) -> Any:
+        return value
+
+    def fetch(self, handles: Sequence[Any]) -> list[Any]:
+        return list(handles)
+
+    def wait(self, handles: Sequence[Any]) -> None:
+        """Everything has run already."""
+
+    def on_sample(
+        self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
+    ) -> T:
+        return self.on_rows(function, [self.sample(rows, size)], columns)
+
+    def on_rows(
+        self, function: Callable[[Batch], T], parts: Sequence[Selection], columns: Sequence[str]
+    ) -> T:
+        collected = _collect(AnyOf(parts=tuple(parts)), list(columns), self.shards[0])
+        assert collected is not None
+        return function(collected)
+
+    def where(self, row_filter: RowFilter) -> "LocalDataset":
+        return LocalDataset(self.batch.where(row_filter), self.threads[0])
+
+    def merged(self, handles: list[Any]) -> Any:
+        return handles[0]
+
+    def _key_at(self, rows: Selection, rank: int) -> int:
+        keys = self.batch.keys[rows.positions(self.batch.keys, self.batch.coordinates)]
+        return int(keys[rank]) if rank < len(keys) else int(keys.max(initial=0)) + 1
+
+
+class ClusterDataset(Dataset):
+    def __init__(self, workers: "Workers", shards: dict[str, "Future"]) -> None:
+        self.workers = workers
+        self.addresses = list(shards)
+        self.shards = list(shards.values())
+        threads = {worker.address: worker.threads for worker in workers.infos}
+        self.threads = [threads[address] for address in shards]
+        self._counts = {}
+
+    def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
+        return [
+            self.workers.submit(function, *own, on=address)
+            for address, *own in zip(self.addresses, *handles, strict=True)
+        ]
+
+    def share(self, value: Any) -> Any:
+        return self.workers.share(value)
+
+    def fetch(self, handles: Sequence[Any]) -> list[Any]:
+        return self.workers.results(handles)
+
+    def wait(self, handles: Sequence[Any]) -> None:
+        self.workers.wait(handles)
+
+    def on_sample(
+        self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str], size: int
+    ) -> T:
+        return self.workers.result(
+            self.workers.submit(function, self.gather(rows, columns, size), on=self.addresses[0])
+        )
+
+    def on_rows(
+        self, function: Callable[[Batch], T], parts: Sequence[Selection], columns: Sequence[str]
+    ) -> T:
+        return self.workers.result(
+            self.workers.submit(function, self.gather_all(parts, columns), on=self.addresses[0])
+        )
+
+    def where(self, row_filter: RowFilter) -> "ClusterDataset":
+        shards = self.each(_filtered, [self.share(row_filter)] * len(self.shards), self.shards)
+        return ClusterDataset(self.workers, dict(zip(self.addresses, shards, strict=True)))
+
+    def extended(self, derive: Callable[[Batch], Columns], columns: Sequence[str]) -> "ClusterDataset":
+        """With more columns, which `derive` works out once from `columns`. Their names hold a NUL."""
+        shards = self.each(
+            partial(_extended, list(columns)), [self.share(derive)] * len(self.shards), self.shards
+        )
+        return ClusterDataset(self.workers, dict(zip(self.addresses, shards, strict=True)))
+
+    def first_worker(self) -> "ClusterDataset":
+        """For work that one worker does alone. In a cluster of our own it may use the others' cores too."""
+        dataset = ClusterDataset(self.workers, {self.addresses[0]: self.shards[0]})
+        if self.workers.ours:
+            dataset.threads = [min(sum(self.threads), os.cpu_count() or 1)]
+        return dataset
+
+    def moved_to_first(self, lists: Sequence["Future"]) -> "Future":
+        """Each worker's list of `Stash`es as one list on the first, sent a few at a time to spare memory."""
+        workers, first, counts = self.workers, self.addresses[0], self.fetch(self.each(len, lists))
+        pieces = (
+            workers.submit(itemgetter(index), own, on=address)
+            for address, own, count in zip(self.addresses, lists, counts, strict=True)
+            for index in range(count)
+        )
+        arrived = dict(
+            workers.completed((workers.submit(list, [it], on=first) for it in pieces), _SENT_AT_ONCE)
+        )
+        return workers.submit(merge_all, [arrived[index] for index in sorted(arrived)], on=first)
+
+    def gather(self, rows: Selection, columns: Sequence[str], size: int | None = None) -> "Future":
+        """The rows, or the first `size` of them, as one batch in key order on the first worker."""
+        if size is not None:
+            rows = rows.part(0, (size + _slack(size)) / max(self.count(rows), 1))
+        return self.gather_all([rows], columns, size)
+
+    def gather_all(
+        self, parts: Sequence[Selection], columns: Sequence[str], size: int | None = None
+    ) -> "Future":
+        pieces = self.each(partial(_collect, AnyOf(parts=tuple(parts)), list(columns)), self.shards)
+        return self.workers.submit(partial(_join, size), *pieces, on=self.addresses[0])
+
+    def merged(self, handles: list[Any]) -> Any:
+        return merge_all(self.fetch(self.workers.merging(handles, until=_MERGED_BY_CLIENT)))
+
+    def _key_at(self, rows: Selection, rank: int) -> int:
+        count = self.count(rows)
+        if rank >= count:
+            return rows.keys[1]
+        # Keys are uniform, so only a narrow window can hold this rank.
+        start, stop = max(0, (rank - _slack(rank)) / count), (rank + _slack(rank)) / count
+        keys = np.sort(
+            np.concatenate(self.fetch(self.each(partial(_keys, rows.part(start, stop)), self.shards)))
+        )
+        return int(keys[rank - self.count(rows.part(0, start))])
+
+
+@dataclass(frozen=True)
+class _Transformed:
+    transform: Transform
+    rows: Rows
+
+    def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator[Batch]:
+        # Columns that a change adds have a NUL in their names, and may far outnumber the stored ones.
+        size = batch_rows(len(columns))
+        stored = [name for name in columns if "\0" not in name]
+        if not columns:
+            yield from self.rows.batches(selection, [])
+            return
+        for batch in self.rows.batches(selection, list(dict.fromkeys([*stored, *self.transform.columns]))):
+            for part in batch.slices(size):
+                yield self.transform.applied(part).take(slice(None), columns)
+
+
+def _extended(columns: list[str], derive: Callable[[Batch], Columns], shard: Any) -> Rows:
+    return shard.extended(derive, columns)
+
+
+def _filtered(row_filter: RowFilter, shard: Any) -> Rows:
+    return shard.where(row_filter)
+
+
+def _slack(rank: int) -> float:
+    return 8 * math.sqrt(rank) + 30
+
+
+def _keys(rows: Selection, shard: Rows) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.uint64), *(batch.keys for batch in shard.batches(rows, []))])
+
+
+def _summarise(rows: Selection, columns: list[str], function: Callable[[Batch], T], shard: Rows) -> T:
+    return merge_all(map(function, shard.batches(rows, columns)))
+
+
+def _count(rows: Selection, shard: Rows) -> int:
+    return sum(map(len, shard.batches(rows, [])))
+
+
+def _collect(rows: Selection, columns: list[str], shard: Rows) -> Batch | None:
+    batches = list(shard.batches(rows, columns))
+    return concatenate(batches) if batches else None
+
+
+def _join(size: int | None, *pieces: Batch | None) -> Batch:
+    present = [piece for piece in pieces if piece is not None]
+    keys = np.concatenate([piece.keys for piece in present])
+    order = np.argsort(keys)[:size]
+    # Column by column, so that the rows are never in memory three times.
+    columns = {name: np.concatenate([piece[name] for piece in present])[order] for name in present[0].columns}
+    return Batch(columns, keys[order], np.concatenate([piece.coordinates for piece in present])[order])

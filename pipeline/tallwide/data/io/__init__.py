@@ -1,0 +1,1 @@
+"""Reading tables: files, frames, Parquet and filters."""

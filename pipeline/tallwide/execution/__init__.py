@@ -1,0 +1,1 @@
+"""Where work runs: clusters, their workers, spill files and checkpoints."""

@@ -1,0 +1,124 @@
+"""The process that hosts a local cluster. It ends, and cleans up, when its standard input closes.
+
+Being a process of its own, it needs no `__main__` guard in the user's script, takes no Ctrl-C meant for the
+client, and removes its scratch files even if the client is killed.
+"""
+
+import asyncio
+import json
+import multiprocessing.forkserver
+import multiprocessing.util
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+_LONGEST_SOCKET_FOLDER = 60
+_MOST_DEFAULT_WORKERS = 8
+_LEAST_DEFAULT_MEMORY = 1_200_000_000
+"""Room for a whole block, so that one worker grows the trees and XGBoost opens no port."""
+
+
+def main() -> None:
+    options = json.loads(sys.stdin.readline())
+    if len(tempfile.gettempdir()) > _LONGEST_SOCKET_FOLDER:
+        tempfile.tempdir = "/tmp"
+    sockets = multiprocessing.util.get_temp_dir()
+    try:
+        # Workers fork from one process that has paid for the imports, while this one starts the scheduler.
+        multiprocessing.set_forkserver_preload(["tallwide.execution.preload"])
+        multiprocessing.forkserver.ensure_running()
+        asyncio.new_event_loop().run_until_complete(_serve(options))
+    except BaseException as error:
+        with suppress(OSError):
+            print(json.dumps({"error": repr(error)}), flush=True)
+    finally:
+        _kill_workers()
+        for folder in (options["scratch"], sockets):
+            shutil.rmtree(folder, ignore_errors=True)
+        os._exit(0)
+
+
+def _kill_workers() -> None:
+    import psutil
+
+    for child in psutil.Process().children(recursive=True):
+        # The resource tracker stays a moment longer, to remove the workers' semaphores.
+        with suppress(psutil.Error):
+            if "resource_tracker" not in " ".join(child.cmdline()):
+                child.kill()
+
+
+async def _serve(options: dict[str, Any]) -> None:
+    import dask
+    from dask.system import CPU_COUNT
+    from distributed import Nanny, Scheduler, Security
+    from distributed.system import MEMORY_LIMIT
+
+    most = min(_MOST_DEFAULT_WORKERS, MEMORY_LIMIT // _LEAST_DEFAULT_MEMORY)
+    workers = options["workers"] or max(1, min(CPU_COUNT // (options["threads"] or 1), most))
+    dask.config.set(
+        {
+            "temporary-directory": options["scratch"],
+            "distributed.worker.multiprocessing-method": "forkserver",
+            # Our tasks bound their own memory. Pausing one worker would stall the rest.
+            **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause")},
+            "distributed.worker.profile.enabled": False,
+            "distributed.worker.http.routes": [],
+            "distributed.scheduler.active-memory-manager.start": False,
+        }
+    )
+    security = Security.temporary()
+    scheduler = await Scheduler(
+        host="127.0.0.1",
+        port=0,
+        protocol="tls",
+        security=security,
+        dashboard=False,
+        dashboard_address="127.0.0.1:0",
+    )
+    nannies = [
+        Nanny(
+            scheduler.address,
+            host="127.0.0.1",
+            protocol="tls",
+            security=security,
+            nthreads=options["threads"] or max(1, CPU_COUNT // workers),
+            memory_limit=options["memory_limit"] or MEMORY_LIMIT // workers,
+            name=index,
+            dashboard_address="127.0.0.1:0",
+        )
+        for index in range(workers)
+    ]
+    credentials = {"certificate": security.tls_client_cert, "key": security.tls_client_key}
+    print(json.dumps({"address": scheduler.address, "workers": workers, **credentials}), flush=True)
+    client_gone: Any = asyncio.get_running_loop().run_in_executor(None, sys.stdin.read)
+    if options["dashboard"]:
+        _draw_dashboard_when_visited(scheduler)
+    else:
+        scheduler.http_server.stop()
+    await asyncio.wait([client_gone, asyncio.gather(*nannies)], return_when=asyncio.FIRST_COMPLETED)
+    for nanny in nannies:
+        if hasattr(nanny, "http_server"):
+            nanny.http_server.stop()
+    await client_gone
+
+
+def _draw_dashboard_when_visited(scheduler: Any) -> None:
+    """Loading Bokeh takes most of a second, which a job that nobody watches need not pay."""
+    application = scheduler.http_application
+
+    def on_first_visit(*request: Any, **options: Any) -> Any:
+        from distributed.dashboard.scheduler import connect
+
+        del application.find_handler
+        connect(application, scheduler.http_server, scheduler)
+        return application.find_handler(*request, **options)
+
+    application.find_handler = on_first_visit
+
+
+if __name__ == "__main__":
+    main()

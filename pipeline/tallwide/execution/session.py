@@ -1,0 +1,146 @@
+"""Reaching a cluster for the length of one job: the caller's, one by address or class, or a local one."""
+
+import asyncio
+import pkgutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from tallwide import progress
+from tallwide.errors import InputError, TallwideError
+from tallwide.execution.local import LocalCluster
+from tallwide.settings.schema import ClusterSettings
+from tallwide.storage import redact
+
+if TYPE_CHECKING:
+    from distributed import Client, Security
+
+    from tallwide.execution.workers import Workers
+
+_CONNECT_SECONDS = 10
+_EXTRAS = {
+    "dask_jobqueue": "jobqueue",
+    "dask_gateway": "gateway",
+    "dask_kubernetes": "kubernetes",
+    "dask_cloudprovider": "cloudprovider",
+    "coiled": "coiled",
+    "asyncssh": "ssh",
+}
+
+
+class Session:
+    """What a session starts, it also stops."""
+
+    def __init__(self, settings: ClusterSettings) -> None:
+        self._settings = settings
+        self._stack = ExitStack()
+        self._local: LocalCluster | None = None
+        self._client = None if settings.address or settings.cluster_class else _callers_client()
+        self._waited = False
+
+    def __enter__(self) -> Self:
+        if not (self._client or self._settings.address or self._settings.cluster_class):
+            self._local = LocalCluster(self._settings)
+            self._stack.callback(self._local.close)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._stack.close()
+
+    @property
+    def client(self) -> "Client":
+        if self._client is None:
+            self._client = self._local.connect() if self._local else self._connect()
+            self._stack.callback(_close, self._client)
+            if self._settings.dashboard:
+                progress.say(f"Dashboard: {redact(self._client.dashboard_link)}")
+        return self._client
+
+    def workers(self) -> "Workers":
+        """At first, all the workers asked for. After a loss, those that remain or soon come back."""
+        from tallwide.execution.startup import wait_for_workers
+
+        client, again, self._waited = self.client, self._waited, True
+        wanted = self._local.workers if self._local else self._settings.workers or 1
+        return wait_for_workers(
+            client, self._settings, wanted, least=1 if again else wanted, ours=bool(self._local)
+        )
+
+    def _connect(self) -> "Client":
+        from distributed import Client
+
+        settings = self._settings
+        if settings.cluster_class:
+            return Client(self._start_cluster(), set_as_default=False)
+        try:
+            seconds = min(settings.wait_seconds, _CONNECT_SECONDS)
+            security = _security(settings)
+            with ThreadPoolExecutor(1) as aside:
+                aside.submit(asyncio.run, _greet(str(settings.address), security, seconds)).result()
+            return Client(settings.address, security=security, timeout=seconds, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(
+                redact(f"Cannot reach the scheduler at {settings.address} (cluster.address): {error}")
+            ) from None
+
+    def _start_cluster(self) -> Any:
+        settings = self._settings
+        name, options = str(settings.cluster_class), dict(settings.options)
+        if security := _security(settings):
+            options["security"] = security
+        try:
+            cluster = self._stack.enter_context(pkgutil.resolve_name(name)(**options))
+            if settings.workers:
+                cluster.scale(settings.workers)
+        except ImportError as error:
+            extra = _EXTRAS.get(str(error.name or "asyncssh").partition(".")[0])
+            cure = f" Install tallwide's {extra!r} extra." if extra else ""
+            raise InputError(f"cluster.class = {name!r} cannot be imported: {error}.{cure}") from None
+        except Exception as error:
+            # Other libraries' messages may quote their options, which may hold a password.
+            reason = redact(f"{type(error).__name__}: {error}", secrets=options)
+            fault = (
+                InputError if isinstance(error, TypeError | ValueError | AttributeError) else TallwideError
+            )
+            raise fault(
+                f"cluster.class = {name!r} did not start with these cluster.options. {reason}"
+            ) from None
+        return cluster
+
+
+async def _greet(address: str, security: "Security | None", seconds: float) -> None:
+    """Dask's client would wait for ever on a port that listens and never answers, such as the dashboard's."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    options = (security or Security()).get_connection_args("client")
+    try:
+        (await asyncio.wait_for(connect(address, seconds, **options), seconds + 1)).abort()
+    except TimeoutError:
+        raise OSError("it does not answer as a scheduler. Is that the dashboard's port?") from None
+
+
+def _security(settings: ClusterSettings) -> "Security | None":
+    from distributed import Security
+
+    if not (tls := settings.tls).ca_file:
+        return None
+    roles = ("client", "scheduler", "worker")
+    files = {f"tls_{role}_{part}": getattr(tls, part) for role in roles for part in ("cert", "key")}
+    return Security(require_encryption=True, tls_ca_file=tls.ca_file, **files)
+
+
+def _callers_client() -> "Client | None":
+    with suppress(KeyError, ValueError):
+        return sys.modules["distributed"].get_client()
+    return None
+
+
+def _close(client: "Client") -> None:
+    # A scheduler that has gone cannot say goodbye.
+    with suppress(OSError):
+        client.close(timeout=2)

@@ -1,0 +1,157 @@
+"""`study size`: the loss and time of fits over a grid of rows and predictors."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tallwide.data.ingest import MAX_CLASSES
+from tallwide.data.prepare import PreparedTable
+from tallwide.data.roles import predictor_groups
+from tallwide.errors import InputError
+from tallwide.experiments import size_verdict
+from tallwide.experiments.holdout import Holdout, pooled_loss
+from tallwide.experiments.segments import segment_curves, segment_losses
+from tallwide.experiments.size_verdict import Point
+from tallwide.experiments.trial import Trial
+from tallwide.settings.schema import Settings
+
+_PANEL = ("boosted", "linear")
+_DOUBLINGS = 7
+_LEAST_ROWS = 100
+_REPEATED_ROWS = 16_000
+_MOST_REPEATS = 4
+_PREDICTOR_AXIS_ROWS = 50_000
+_RANDOM_ORDERS = 2
+
+
+@dataclass(frozen=True)
+class _Subset:
+    axis: str
+    names: list[str]
+    label: str | int | None = None
+
+
+def study_size(prepared: PreparedTable, settings: Settings, started: float) -> dict[str, Any]:
+    study = settings.study
+    classes = prepared.target.name if prepared.target.task == "classification" else None
+    holdout = Holdout(prepared, settings, "size", started, study.segment or classes)
+    if holdout.segment and prepared.ingested.distinct[holdout.segment].values is None:
+        raise InputError(
+            f"study.segment names {holdout.segment!r}, which has more than {MAX_CLASSES} values."
+        )
+    kinds, sizes = holdout.kinds(_PANEL), _sizes(holdout)
+    reading = partial(segment_losses, prepared.target, holdout.segment) if holdout.segment else None
+    both_axes = study.predictors != "all"
+
+    trials = [
+        Trial(
+            (kind, "rows", size, None, None, repeat),
+            holdout.order_for(kind),
+            holdout.assessment,
+            size,
+            repeat,
+            reading=reading,
+        )
+        for size in sizes
+        for kind in kinds
+        for repeat in range(min(study.repeats or _repeats(size), holdout.available // size))
+    ]
+    holdout.run(trials, "Fitting more and more rows", time_share=0.55 if both_axes else 1)
+    points = _points(holdout, trials)
+    if both_axes:
+        # What was cut from the largest sizes is not there to compare subsets with.
+        measured = [it.rows for it in points if it.model == kinds[0]]
+        narrower = _predictor_trials(holdout, kinds, measured) if measured else []
+        holdout.run(narrower, "Fitting fewer predictors")
+        points += _points(holdout, narrower)
+
+    result = holdout.finish()
+    if study.rows and max(study.rows) > sizes[-1]:
+        limit = "study.max_rows allows" if sizes[-1] < holdout.available else "are left for training"
+        result["notes"].append(
+            f"study.rows goes beyond the {sizes[-1]:,} rows that {limit}, so it ends there."
+        )
+    return result | {
+        "points": [point.entry() for point in points],
+        **size_verdict.conclude(points, study, holdout.threads_for),
+        "segment": holdout.segment,
+        "segments": segment_curves(holdout, [it for it in points if it.axis == "rows"]),
+    }
+
+
+def _sizes(holdout: Holdout) -> list[int]:
+    study = holdout.settings.study
+    most = min(holdout.available, study.max_rows or holdout.available)
+    if study.rows:
+        return sorted({min(size, most) for size in study.rows})
+    halvings = min(
+        max(math.floor(math.log2(most / _LEAST_ROWS)), 2), _DOUBLINGS + max(0, round(math.log2(most / 1e6)))
+    )
+    return sorted({max(most >> step, 2) for step in range(halvings + 1)})
+
+
+def _repeats(size: int) -> int:
+    return max(1, min(_MOST_REPEATS, _REPEATED_ROWS // size))
+
+
+def _predictor_trials(holdout: Holdout, kinds: Sequence[str], measured: list[int]) -> list[Trial]:
+    """At two sizes, or at the largest that the time left allows."""
+    sizes = [size for size in measured if size <= min(_PREDICTOR_AXIS_ROWS, holdout.in_memory)] or measured[
+        :1
+    ]
+
+    def trials_at(size: int) -> list[Trial]:
+        gains = holdout.findings[kinds[0], "rows", size, None, None, 0].gains
+        return [
+            Trial(
+                (kind, it.axis, size, len(it.names), it.label, 0),
+                holdout.order_for(kind).on(it.names),
+                holdout.assessment,
+                size,
+            )
+            for it in _subsets(holdout, sorted(gains, key=lambda name: (-gains[name], name)))
+            for kind in kinds
+        ]
+
+    while len(sizes) > 1 and not holdout.has_time_for(trials_at(sizes[-1])):
+        sizes.pop()
+    return [trial for size in sizes[::-1][:3:2] for trial in trials_at(size)]
+
+
+def _subsets(holdout: Holdout, ranked: list[str]) -> Iterable[_Subset]:
+    ways, count = holdout.settings.study.predictors, len(ranked)
+    counts = sorted({max(1, count // 8), size_verdict.best_few(count), math.ceil(count / 2)} - {0, count})
+    if ways in ("auto", "random"):
+        draw = np.random.default_rng(holdout.settings.seed)
+        for index in range(_RANDOM_ORDERS):
+            # An order and its reverse, so that between them the two halves hold every predictor once.
+            shuffled = draw.permutation(sorted(ranked)).tolist()
+            for side, order in enumerate((shuffled, shuffled[::-1])):
+                wanted = counts if index == 0 else counts[-1:]
+                yield from (_Subset("random", order[:size], 2 * index + side) for size in wanted)
+    if ways in ("auto", "importance"):
+        yield from (_Subset("importance", ranked[:size]) for size in counts)
+    if ways in ("auto", "groups"):
+        for name, members in predictor_groups(holdout.prepared.roles, holdout.settings).items():
+            yield _Subset("without group", [it for it in ranked if it not in members], name)
+
+
+def _points(holdout: Holdout, trials: Sequence[Trial]) -> list[Point]:
+    """Repeats and random subsets of one size become one point."""
+    alike: dict[tuple[Any, ...], list[Any]] = {}
+    for trial in trials:
+        kind, axis, size, count, label, _ = trial.name
+        if found := holdout.findings.get(trial.name):
+            alike.setdefault(
+                (kind, axis, size, count, label if axis == "without group" else None), []
+            ).append(found)
+    usable = max((len(found.gains) for found in holdout.findings.values()), default=0)
+    points = [
+        Point(kind, axis, size, usable if count is None else count, group, pooled_loss(found), found)
+        for (kind, axis, size, count, group), found in alike.items()
+    ]
+    return sorted(points, key=lambda it: (it.axis != "rows", it.axis, it.rows, it.predictors))

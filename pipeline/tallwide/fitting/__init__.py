@@ -1,0 +1,1 @@
+"""Doing what a plan says. `members.fit` is the way in."""

@@ -1,0 +1,1 @@
+"""The additive base model that boosting may start from (`model.trend`)."""

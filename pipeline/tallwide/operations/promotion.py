@@ -1,0 +1,154 @@
+"""One night's work: check the new rows, train a challenger, and compare it with the champion."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tallwide import progress
+from tallwide.data.batch import LABELLED, NOT_TEST
+from tallwide.data.io.source import Source
+from tallwide.data.prepare import PreparedTable, prepare
+from tallwide.data.split import TimeCut
+from tallwide.data.task import stated_task
+from tallwide.errors import InputError
+from tallwide.execution.workers import Workers
+from tallwide.operations.champion import Champion
+from tallwide.operations.comparison import compare_models, verdict
+from tallwide.operations.data_checks import CheckReport, Files, check_new_rows, schema_faults
+from tallwide.operations.faults import Fault
+from tallwide.operations.profile import Night, Profile, profile_of
+from tallwide.operations.volume import few_rows, shrinkage
+from tallwide.operations.window import latest_rows
+from tallwide.settings.schema import Settings, SplitSettings
+from tallwide.training.checks import check_cluster
+from tallwide.training.provenance import with_provenance
+from tallwide.training.train import Trained, train
+
+_COLLAPSED_BELOW = 0.5
+
+
+@dataclass(frozen=True)
+class Decision:
+    promote: bool
+    reason: str = ""
+    challenger: Trained | None = None
+    profile: Profile | None = None
+    comparison: dict[str, Any] | None = None
+    checked: CheckReport = field(default_factory=CheckReport)
+    """Its faults are those that no operator has accepted."""
+
+
+def run_gate(
+    champion: Champion | None, accepted: list[list[str]], job: Settings, source: Source, workers: Workers
+) -> Decision:
+    """`accepted` holds the check and the column of each fault that may pass."""
+    source = latest_rows(source, job, workers)
+    check_cluster(source, job, workers)
+    if champion is None:
+        prepared = prepare(source, job, workers)
+        first = Decision(True, "There was no current model of this target.", _train(prepared, job))
+        return _finished(first, prepared, job, [])
+
+    settings, files = champion.pinned(job), Files.of(source, champion.files)
+    profile = Profile.model_validate_json(champion.profile) if champion.profile else None
+    checked = CheckReport()
+    if job.retrain.checks and (faults := list(schema_faults(champion.model, source.schema))):
+        checked = CheckReport([(it, files.new_paths) for it in faults])
+    elif job.retrain.checks:
+        with progress.stage("Checking the new rows"):
+            if not profile and files.old and files.new:
+                champion, profile = _profiled(champion, replace(source, spans=files.old), settings, workers)
+            checked = _inspect(champion, profile, job, source, files, workers)
+    if (checked := checked.without(accepted)).faults:
+        return Decision(False, checked=checked)
+
+    cut = TimeCut()
+    if profile and profile.clock == job.split.time:
+        cut = TimeCut(profile.learned_until if files.new else math.inf, profile.tested_from)
+    prepared = prepare(source, settings, workers, cut)
+    challenger, comparison = _train(prepared, settings), None
+    if challenger.model.target.task != champion.model.target.task:
+        promote, reason = True, "The job has changed the task."
+    else:
+        fault = _collapse(champion.result, challenger.result) if job.retrain.checks and not profile else None
+        if fault and (late := CheckReport([(fault, files.new_paths)]).without(accepted)).faults:
+            return Decision(False, checked=late)
+        with progress.stage("Comparing with the current model"):
+            comparison = compare_models(champion, profile, challenger, prepared, settings, files)
+        promote, reason = verdict(comparison, job.retrain.tolerance)
+    nights = [*(profile.nights if profile else []), *filter(None, [checked.night])]
+    return _finished(Decision(promote, reason, challenger, None, comparison, checked), prepared, job, nights)
+
+
+def _train(prepared: PreparedTable, settings: Settings) -> Trained:
+    if settings.split.time and (seconds := settings.train.max_seconds):
+        # A time split fits twice, and a promotion once more.
+        shorter = settings.train.model_copy(update={"max_seconds": seconds * 2 / 3})
+        settings = settings.model_copy(update={"train": shorter})
+    return train(prepared, settings)
+
+
+def _inspect(
+    champion: Champion, profile: Profile | None, job: Settings, source: Source, files: Files, workers: Workers
+) -> CheckReport:
+    checked, counts = CheckReport(), list(shrinkage(champion.files, source.files))
+    if profile:
+        checked = check_new_rows(champion.model, profile, source, files, champion.rows, workers)
+        if checked.night and checked.night.rows and not job.data.filter:
+            counts += few_rows(profile, champion.files, source.name, checked.night.rows)
+    if all(fault.check != "rows" for fault, _ in checked.faults):
+        checked = replace(checked, faults=[*checked.faults, *((it, files.new_paths) for it in counts[:1])])
+    # What the job itself has chosen is no fault.
+    chosen = (
+        [["classes", str(job.data.target)]] if job.data.classes or stated_task(job) == "regression" else []
+    )
+    if champion.manifest["settings"]["data"]["filter"] != job.public()["data"]["filter"]:
+        chosen.append(["rows", ""])
+    return checked.without(chosen)
+
+
+def _profiled(
+    champion: Champion, old: Source, settings: Settings, workers: Workers
+) -> tuple[Champion, Profile | None]:
+    """For a version of store format 1, from those of its files that are still there."""
+    saved = champion.manifest["settings"]
+    split = SplitSettings(**saved["split"] | {"group": saved["split"]["group"] or False})
+    settings = settings.model_copy(update={"seed": saved["seed"], "split": split})
+    try:
+        prepared = prepare(old, settings, workers)
+    except InputError:
+        return champion, None
+    if any(
+        prepared.roles.kinds.get(name) != champion.model.kinds[name] for name in champion.model.predictors
+    ):
+        return champion, None
+    model = with_provenance(champion.model, prepared)
+    return replace(champion, model=model), profile_of(model, prepared, settings, NOT_TEST)
+
+
+def _collapse(old: dict[str, Any], new: dict[str, Any]) -> Fault | None:
+    """With nothing to check the rows against, what can still be learned from them must show a fault."""
+    metric = "rmse" if old["task"] == "regression" else "log_loss"
+    if not all(it["metrics"].get(metric) and it["baseline"][metric] for it in (old, new)):
+        return None
+    before, now = (1 - it["metrics"][metric] / it["baseline"][metric] for it in (old, new))
+    best = 1 - (new["intervals"][metric]["low"] or new["metrics"][metric]) / new["baseline"][metric]
+    if before < 0.01 or best > _COLLAPSED_BELOW * before:
+        return None
+    text = f"{new['target']!r} has come loose from the predictors: a model removes {max(now, 0):.0%}"
+    return Fault("target", new["target"], f"{text} of a constant's loss, down from {before:.0%}")
+
+
+def _finished(
+    decision: Decision, prepared: PreparedTable, settings: Settings, nights: list[Night]
+) -> Decision:
+    """A model that will be served learns the latest rows too, which a time split kept for its test."""
+    trained, learned = decision.challenger, NOT_TEST
+    assert trained and trained.on_every_row
+    tested = trained.model
+    if decision.promote and settings.split.time:
+        learned, result = LABELLED, trained.result | {"rows_learned": prepared.ingested.rows}
+        trained = replace(trained, model=trained.on_every_row(), result=result)
+    with progress.stage("Summarising the rows"):
+        profile = profile_of(tested, prepared, settings, learned, nights)
+    return replace(decision, challenger=trained, profile=profile)

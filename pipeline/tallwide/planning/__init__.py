@@ -1,0 +1,1 @@
+"""Everything that chooses. `planner.make_plan` is the way in."""

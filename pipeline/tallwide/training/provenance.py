@@ -1,0 +1,32 @@
+"""Recording which rows a model learned."""
+
+from dataclasses import replace
+
+from tallwide.data.batch import NOT_TEST, Selection
+from tallwide.data.dataset import ClusterDataset
+from tallwide.data.prepare import PreparedTable
+from tallwide.model.ensemble import Ensemble
+from tallwide.model.provenance import Provenance, Sketch
+
+_SKETCHED_ROWS = 50_000
+
+
+def sketch_keys(dataset: ClusterDataset, rows: Selection) -> Sketch:
+    return Sketch.of(
+        dataset.workers.result(dataset.gather(rows, [], _SKETCHED_ROWS + 1)).keys, _SKETCHED_ROWS
+    )
+
+
+def with_provenance(model: Ensemble, prepared: PreparedTable, learned: Selection = NOT_TEST) -> Ensemble:
+    splitter, kinds = prepared.splitter, prepared.roles.kinds
+    provenance = Provenance(
+        time=splitter.split.time,
+        grouping=splitter.grouping,
+        kinds=kinds,
+        stored_kinds={name: prepared.source.schema.kind(name) for name in kinds},
+        split_column=splitter.split.column,
+        seed=splitter.seed,
+        learned=sketch_keys(prepared.dataset, learned),
+        repeats=0.0 if prepared.facts.entities else prepared.repeats,
+    )
+    return replace(model, provenance=provenance)
