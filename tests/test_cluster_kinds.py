@@ -189,7 +189,7 @@ def test_the_ssh_example_runs_over_tls_on_the_address_that_it_names(same_job, tm
             assert all(it.startswith("tls://") for it in workers.addresses)
             assert refuses_plain_clients(workers.client.scheduler.address)
 
-        monkeypatch.setattr("tallwide.execution.startup.check_access", watched)
+        monkeypatch.setattr("tallwide.data.io.access.check_access", watched)
         try:
             wait_for_port(port)
             same_job(**cluster)

@@ -24,7 +24,7 @@ def frame_with(classes, rows, seed=0):
 
 @pytest.mark.parametrize("kind", catalogue.names(catalogue.LEARNERS))
 @pytest.mark.parametrize("classes", [0, slow(2), 3])
-def test_learns_saves_and_loads(kind, classes, tmp_path):
+def test_learns_saves_loads_and_repeats_its_plan(kind, classes, tmp_path):
     result = tallwide.train(
         frame_with(classes, 2500), "y", model=kind, out=tmp_path / "m", train=ALL | {"folds": 1}
     )
@@ -34,6 +34,8 @@ def test_learns_saves_and_loads(kind, classes, tmp_path):
     new = frame_with(classes, 100, seed=1).assign(colour="violet", idle=np.nan)
     predictions = tallwide.load(tmp_path / "m").predict(new)
     pd.testing.assert_frame_equal(predictions, result.model.predict(new))
+    replayed = tallwide.train(frame_with(classes, 2500), config=tmp_path / "m" / "plan.toml")
+    pd.testing.assert_frame_equal(predictions, replayed.model.predict(new), atol=1e-7)
     assert np.isfinite(predictions.select_dtypes("number").to_numpy(float)).all()
 
 

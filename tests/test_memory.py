@@ -46,7 +46,7 @@ def test_no_block_outgrows_its_limit(cluster, monkeypatch, settings):
     held, build = [], blocks.BlockLoader._build
 
     def counted(self, rows, training, *rest):
-        held.append(self._lesson.dataset.count(rows) * training)
+        held.append(self._context.dataset.count(rows) * training)
         return build(self, rows, training, *rest)
 
     monkeypatch.setattr(blocks.BlockLoader, "_build", counted)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tallwide.report import page_of
+from tallwide.report.pages import page_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -31,8 +31,3 @@ def block_rows(features: int, classes: int) -> int:
 def gathered_rows(columns: int) -> int:
     """The most rows that one fit takes into a worker's memory, rather than run across the cluster."""
     return max(2_000, min(_MOST_GATHERED_ROWS, _GATHERED_BYTES // (CELL_BYTES * columns)))
-
-
-def side_by_side_rows(columns: int) -> int:
-    """The same when there are other fits to keep the other workers busy."""
-    return 2 * gathered_rows(columns)

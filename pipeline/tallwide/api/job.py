@@ -94,7 +94,7 @@ class Job:
                 imports.import_xgboost_lightly()
             if self.frame is None:
                 check(source := self.open(expected=expected))
-            from tallwide.execution.startup import check_access
+            from tallwide.data.io.access import check_access
             from tallwide.report.html import load_plotting
 
             for _ in range(1 + settings.retries):

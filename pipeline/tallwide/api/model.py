@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tallwide.api.job import Config, Job
+from tallwide.api.keywords import with_keywords
 from tallwide.data.io.frames import float_columns, is_dask, passing_rows
 from tallwide.data.io.source import Source
 from tallwide.errors import InputError
@@ -34,18 +35,15 @@ _FEW_ROWS = 500
 def load(path: str | os.PathLike[str], *, storage: Mapping[str, Any] | None = None) -> "Model":
     """Open a model folder or a store's current version, on disk or at a URL. `storage` is for fsspec."""
     folder = model_folder(Folder.at(path, storage or {}))
-    ensemble, manifest = load_model(folder)
-    return Model(ensemble, manifest["settings"], manifest["files"], folder)
+    return Model(*load_model(folder), folder)
 
 
 class Model:
-    def __init__(
-        self, ensemble: Ensemble, settings: dict[str, Any], files: list[dict[str, Any]], folder: Folder | None
-    ) -> None:
-        self._ensemble = ensemble
-        self._folders = [folder] if folder else []
-        self.settings = settings
-        self.files = files
+    """A trained model. `train` and `compare` give one as `result.model`, and `load` opens a saved one."""
+
+    def __init__(self, ensemble: Ensemble, origin: dict[str, Any], folder: Folder | None) -> None:
+        self._ensemble, self._origin, self._folders = ensemble, origin, [folder] if folder else []
+        self.settings, self.files = origin["settings"], origin["files"]
         self.target = ensemble.target.name
         self.task = ensemble.target.task
         self.classes = ensemble.target.shown_classes
@@ -55,6 +53,7 @@ class Model:
     def __repr__(self) -> str:
         return f"<tallwide.Model: {self.task} of {self.target!r} from {len(self.predictors)} predictors>"
 
+    @with_keywords
     def predict(
         self, data: Any = None, *, keep: Sequence[str] | str = (), config: Config = None, **settings: Any
     ) -> Any:
@@ -79,6 +78,7 @@ class Model:
             folder.write("_result.json", result.to_json())
         return result
 
+    @with_keywords
     def evaluate(self, data: Any = None, *, config: Config = None, **settings: Any) -> Result:
         """Metrics, with intervals, on rows that have the target."""
         job = Job.of(data, config, settings)
@@ -110,7 +110,7 @@ class Model:
         storage: Mapping[str, Any] | None = None,
     ) -> None:
         with writing(Folder.at(path, storage or {}), overwrite) as folder:
-            save_model(folder, self._ensemble, self.settings, self.files)
+            save_model(folder, self._ensemble, self._origin)
 
     def _run(
         self,

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from xxhash import xxh3_128_hexdigest
 
 from tallwide.api.job import Config, Job
+from tallwide.api.keywords import with_keywords
 from tallwide.errors import InputError, TallwideError, listing
 from tallwide.operations.notify import notify
 from tallwide.operations.store import State, Store, new_name
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from tallwide.operations.promotion import Decision
 
 
+@with_keywords
 def retrain(config: Config = None, **settings: Any) -> Result:
     """Train on the data as it is now, and promote the model in `store.path` unless it is worse."""
     return retrain_job(Job.of(None, config, settings))
@@ -132,7 +134,7 @@ def _decide(job: Job, store: Store, state: State) -> tuple["Decision", "Source"]
     def check(source: "Source") -> None:
         from tallwide.training.checks import check_job
 
-        check_job(source, job.settings)
+        check_job(source, job.settings, "retrain")
 
     def work(source: "Source", workers: "Workers") -> tuple["Decision", "Source"]:
         from tallwide.operations.promotion import run_gate

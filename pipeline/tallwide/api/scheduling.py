@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tallwide.api.keywords import with_keywords
 from tallwide.errors import InputError
 from tallwide.operations.installing import set_crontab_entry, set_systemd_units
 from tallwide.operations.schedule import Timetable, entry_name
@@ -14,6 +15,7 @@ from tallwide.storage import is_url
 _RUNS_SHOWN = 3
 
 
+@with_keywords
 def schedule(
     config: str | os.PathLike[str], *, install: bool = False, remove: bool = False, **settings: Any
 ) -> Result:

@@ -1,15 +1,14 @@
 """`submit`, and `jobs` for those that were detached."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tallwide import study
+from tallwide.api.commands import ON_A_TABLE
 from tallwide.api.job import Config
+from tallwide.api.keywords import with_keywords
 from tallwide.api.retraining import retrain
-from tallwide.api.training import compare, train
 from tallwide.errors import InputError
 from tallwide.execution.session import Session
 from tallwide.operations import detached
@@ -21,6 +20,7 @@ from tallwide.settings.sources import anchor_paths, job_settings
 _CANCEL_SECONDS = 20
 
 
+@with_keywords
 def submit(config: Config = None, *, detach: bool = False, **settings: Any) -> Result:
     """Run the job's `command`. With `detach`, leave it running beside the scheduler and return at once."""
     job = job_settings(config, **settings)
@@ -34,19 +34,12 @@ def submit(config: Config = None, *, detach: bool = False, **settings: Any) -> R
     if command in ("predict", "evaluate"):
         from tallwide.api.model import load
 
-        return getattr(load(str(job.predict.model or job.store.path), storage=job.storage), command)(
-            config=config, **settings
-        )
-    functions: dict[str, Callable[..., Result]] = {
-        "train": train,
-        "retrain": retrain,
-        "compare": compare,
-    }
-    return (functions.get(command) or getattr(study, command.removeprefix("study ")))(
-        config=config, **settings
-    )
+        model = load(str(job.predict.model or job.store.path), storage=job.storage)
+        return (model.predict if command == "predict" else model.evaluate)(config=config, **settings)
+    return (ON_A_TABLE | {"retrain": retrain})[command](config=config, **settings)
 
 
+@with_keywords
 def jobs(action: str = "list", job: str | None = None, *, config: Config = None, **settings: Any) -> Result:
     """`list` a scheduler's detached jobs, or get the `status` or `log` of one, or `cancel` it."""
     if action not in ("list", "status", "log", "cancel"):

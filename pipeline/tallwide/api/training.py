@@ -1,10 +1,10 @@
 """`train` and `compare`."""
 
 import time
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tallwide.api.job import Config, Job
+from tallwide.api.keywords import with_keywords
 from tallwide.output import Folder
 from tallwide.results import Result
 from tallwide.settings.schema import Settings
@@ -22,25 +22,44 @@ class TrainResult(Result):
     model: "Model"
 
 
+@with_keywords
 def train(
     data: Any = None, target: str | None = None, *, config: Config = None, **settings: Any
 ) -> TrainResult:
     """Train a model, test it, and save it if `out` is given.
 
     `data` is a Parquet file, folder, glob or URL, a pandas or Dask data frame, or an Arrow table.
-    `config` is a job file. A setting is a flag's name (`drop=["id"]`, `workers=4`) or a section with
-    a dict of its keys (`model={"rounds": 200}`).
+
+    Example:
+        result = tallwide.train("events/", "churned", drop=["customer_id"], model={"max_depth": 4})
+        print(result.metrics, result.plan)
+        predictions = result.model.predict("new_events/")
     """
     return _run("train", Job.of(data, config, {"target": target, **settings}))
 
 
+@with_keywords
 def compare(
-    data: Any = None, target: str | None = None, *, config: Config = None, **settings: Any
+    data: Any = None,
+    target: str | None = None,
+    *,
+    candidates: list[Any] | None = None,
+    config: Config = None,
+    **settings: Any,
 ) -> TrainResult:
-    """Score `candidates` by resampling, then train and test the winner. Takes what `train` takes."""
-    if "candidates" in settings:
-        settings["compare.candidates"] = settings.pop("candidates")
-    return _run("compare", Job.of(data, config, {"target": target, **settings}))
+    """Score `candidates` by resampling, then train and test the winner.
+
+    Example:
+        tallwide.compare("events/", "churned", candidates=["linear", {"max_depth": [3, 6]}])
+    """
+    return _run(
+        "compare",
+        Job.of(
+            data,
+            config,
+            {"target": target, **settings, **({"compare.candidates": candidates} if candidates else {})},
+        ),
+    )
 
 
 def _run(command: str, job: Job) -> TrainResult:
@@ -48,25 +67,27 @@ def _run(command: str, job: Job) -> TrainResult:
 
     # The heavy imports come after the cluster's start, and so run beside it.
     def check(source: "Source") -> None:
+        from tallwide.experiments.candidates import candidates_of
         from tallwide.training.checks import check_job, check_learner
 
-        roles = check_job(source, settings, allows_uplift=command == "train")
-        if command == "compare":
-            from tallwide.experiments.candidates import candidates_of
-
-            for candidate in candidates_of(settings):
-                check_learner(candidate.settings, roles)
+        roles = check_job(source, settings, command)
+        for candidate in candidates_of(settings) if command == "compare" else []:
+            check_learner(candidate.settings, roles)
 
     def work(source: "Source", workers: "Workers") -> tuple["Trained", "Source"]:
         from tallwide.data.prepare import prepare
+        from tallwide.experiments.compare import compare
         from tallwide.training.checks import check_cluster
+        from tallwide.training.train import learn_test_rows, train
+        from tallwide.uplift.train import train_uplift
 
         check_cluster(source, settings, workers)
         prepared = prepare(source, settings, workers)
         if command == "compare":
-            return import_module("tallwide.experiments.compare").compare(prepared, settings, started), source
-        stages = import_module(f"tallwide.{'uplift' if settings.uplift.treatment else 'training'}.train")
-        return stages.train(prepared, settings), source
+            trained = compare(prepared, settings, started)
+        else:
+            trained = (train_uplift if settings.uplift.treatment else train)(prepared, settings)
+        return learn_test_rows(trained, prepared) if settings.train.learn_test_rows else trained, source
 
     with job.output() as folder:
         trained, source = job.run(work, check)
@@ -89,9 +110,14 @@ def save_trained(
 
     about = {"data": source.name, "out": out and str(out), "seconds": time.perf_counter() - started}
     result = TrainResult(command, trained.result | about)
-    result.model = Model(trained.model, settings.public(), source.files, out)
+    origin = {
+        "settings": settings.public(),
+        "files": source.files,
+        "plan": trained.plan.to_toml(trained.settings),
+    }
+    result.model = Model(trained.model, origin, out)
     if folder:
-        save_model(folder, trained.model, settings.public(), source.files, others)
+        save_model(folder, trained.model, origin, others)
         result.save(folder)
     trained.checkpoints.discard()
     return result

@@ -6,6 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 import tallwide
+from tallwide.api.commands import ON_A_TABLE
 from tallwide.errors import InputError
 from tallwide.results import Result
 from tallwide.settings.conditions import parse_value
@@ -49,9 +50,7 @@ def _run(arguments: Namespace, data: str | None, options: dict[str, Any], settin
     if command == "models":
         named = {"files" if arguments.action == "exclude" else "version": arguments.name}
         return tallwide.models(arguments.store, arguments.action, **named, storage=settings.storage)
-    if command == "study":
-        return getattr(tallwide.study, arguments.study)(data, **options)
-    return getattr(tallwide, command)(data, **options)
+    return ON_A_TABLE[f"study {arguments.study}" if command == "study" else command](data, **options)
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:

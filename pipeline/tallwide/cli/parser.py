@@ -1,13 +1,8 @@
 """The commands and their flags. Imports nothing heavy, so that help is instant."""
 
 import argparse
-from collections.abc import Sequence
 
-from tallwide.settings.flags import FLAGS
-
-_CLUSTER = ("workers", "memory_limit", "scheduler")
-_ROLES = ("target", "drop", "filter", "task", "event", "weight", "split_column", "time_column", "group")
-_FITTING = (*_ROLES, "model", "seed", *_CLUSTER, "out")
+from tallwide.settings.flags import FLAGS, FLAGS_OF
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -17,52 +12,36 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="show the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    _command(
-        commands, "demo", "run on real flight data (needs the demo extra)", [], ("seed", *_CLUSTER, "out")
-    )
-    _command(commands, "inspect", "show a table's rows, files and columns", ["data"], _ROLES)
-    _command(
-        commands, "train", "train a model, test it and save it", ["data"], (*_FITTING, "treatment", "control")
-    )
-    _command(
-        commands, "compare", "choose among learners by resampling, and save the winner", ["data"], _FITTING
-    )
-    scoring = ["model_path", "data"], ("filter", *_CLUSTER, "out")
-    predict = _command(commands, "predict", "write a prediction for each row", *scoring)
+    _command(commands, "demo", "run on real flight data (needs the demo extra)")
+    _command(commands, "inspect", "show a table's rows, files and columns", "data")
+    _command(commands, "train", "train a model, test it and save it", "data")
+    _command(commands, "compare", "choose among learners by resampling, and save the winner", "data")
+    predict = _command(commands, "predict", "write a prediction for each row", "model_path", "data")
     predict.add_argument(
         "--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output (repeats)"
     )
-    _command(
-        commands,
-        "evaluate",
-        "measure a model on rows that have the target",
-        scoring[0],
-        ("group", "time_column", *scoring[1]),
-    )
-    purpose = "measure what limits the model"
-    studies = commands.add_parser("study", help=purpose).add_subparsers(
-        dest="study", metavar="STUDY", required=True
-    )
-    _command(studies, "size", "would more rows or more predictors help?", ["data"], ("segment", *_FITTING))
-    _command(studies, "noise", "how much of the error is noise?", ["data"], ("on", *_FITTING))
-    measuring = ("target", "factor", "filter", *_CLUSTER, "out")
-    _command(studies, "variance", "which factors make a measurement vary?", ["data"], measuring)
-    _command(studies, "bins", "what does cutting the outcome into classes cost?", ["data"], _FITTING)
-    _command(studies, "local", "would a model for each segment do better?", ["data"], ("segment", *_FITTING))
-    submit = _command(commands, "submit", "run the job that a file describes", ["job"], (*_CLUSTER, "out"))
+    _command(commands, "evaluate", "measure a model on rows that have the target", "model_path", "data")
+    study = commands.add_parser("study", help="measure what limits the model")
+    studies = study.add_subparsers(dest="study", metavar="STUDY", required=True)
+    _command(studies, "size", "would more rows or more predictors help?", "data")
+    _command(studies, "noise", "how much of the error is noise?", "data")
+    _command(studies, "variance", "which factors make a measurement vary?", "data")
+    _command(studies, "bins", "what does cutting the outcome into classes cost?", "data")
+    _command(studies, "local", "would a model for each segment do better?", "data")
+    submit = _command(commands, "submit", "run the job that a file describes", "job")
     submit.add_argument("--detach", action="store_true", help="leave it running beside the scheduler")
-    jobs = _command(commands, "jobs", "follow or cancel detached jobs", [], ("scheduler",))
+    jobs = _command(commands, "jobs", "follow or cancel detached jobs")
     jobs.add_argument("action", choices=["list", "status", "log", "cancel"])
     jobs.add_argument("name", nargs="?", metavar="ID", help="default: the latest job")
-    _command(commands, "retrain", "train again, and promote the model unless it is worse", ["job"], _CLUSTER)
-    schedule = _command(commands, "schedule", "retrain on a timetable", ["job"], ("kind",))
+    _command(commands, "retrain", "train again, and promote the model unless it is worse", "job")
+    schedule = _command(commands, "schedule", "retrain on a timetable", "job")
     either = schedule.add_mutually_exclusive_group()
     either.add_argument(
         "--install", action="store_true", help="install the entry, instead of only printing it"
     )
     either.add_argument("--remove", action="store_true", help="remove the entry")
     models = _command(
-        commands, "models", "list a store's versions, or change the current one or the data it takes", [], ()
+        commands, "models", "list a store's versions, or change the current one or the data it takes"
     )
     models.add_argument("store", metavar="STORE", help="a folder or URL")
     models.add_argument("action", choices=["list", "promote", "rollback", "accept", "exclude", "include"])
@@ -73,11 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _command(
-    commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
-    name: str,
-    purpose: str,
-    inputs: list[str],
-    flags: Sequence[str],
+    commands: "argparse._SubParsersAction[argparse.ArgumentParser]", name: str, purpose: str, *inputs: str
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(
         name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}", allow_abbrev=False
@@ -88,13 +63,13 @@ def _command(
         parser.add_argument(
             "data", nargs="?", metavar="DATA", help="a Parquet file, folder, quoted glob or URL"
         )
-    for keyword in flags:
+    for keyword in FLAGS_OF[name]:
         flag = FLAGS[keyword]
         action = "append" if flag.repeats else "store"
         parser.add_argument(
             f"--{keyword.replace('_', '-')}", action=action, metavar=flag.metavar, help=flag.help
         )
-    if "out" in flags:
+    if "out" in FLAGS_OF[name]:
         parser.add_argument(
             "--overwrite", action="store_true", default=None, help="replace --out, if tallwide wrote it"
         )

@@ -14,11 +14,11 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Selection:
-    """Rows by place and by key.
+    """Rows by fold coordinate and by key.
 
-    A row's place is negative for a test row and otherwise between 0 and 1; ranges of it are validation
-    sets and folds, and rows of one group share it. Rows without a target, if kept, are placed above 1.
-    Keys are uniform and independent of places; ranges of them are nested samples and blocks.
+    A row's coordinate is negative for a test row and otherwise between 0 and 1; ranges of it are validation
+    sets and folds, and rows of one group share it. Rows without a target, if kept, lie above 1.
+    Keys are uniform and independent of coordinates; ranges of them are nested samples and blocks.
     """
 
     coordinates: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
@@ -31,6 +31,15 @@ class Selection:
 
     def outside(self, low: float, high: float) -> "Selection":
         return replace(self, coordinates=self.within(-1, low).coordinates + self.within(high, 1).coordinates)
+
+    def fold(self, start: float, stop: float) -> "tuple[Selection, Selection]":
+        """The rest, and the rows between two fractions of the way through these coordinates."""
+        widths = np.diff(self.coordinates).ravel().cumsum()
+        edges = np.repeat(np.r_[0, widths], 2)[1:-1]
+        low, high = np.interp(
+            np.multiply([start, stop], widths[-1]), edges, np.ravel(self.coordinates)
+        ).tolist()
+        return self.outside(low, high), self.within(low, high)
 
     def with_unlabelled(self) -> "Selection":
         return replace(self, coordinates=(*self.coordinates, (1.0, 2.0)))

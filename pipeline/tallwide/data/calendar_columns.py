@@ -36,6 +36,8 @@ class Calendar:
     cyclic: dict[str, str] = field(default_factory=dict)
     """The part of a date that each repeats, such as `month`."""
     times: list[str] = field(default_factory=list)
+    first_year: bool = False
+    """The training rows of a time split do not yet show the seasons coming round."""
 
     @property
     def columns(self) -> set[str]:

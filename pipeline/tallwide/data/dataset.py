@@ -1,6 +1,6 @@
 """Where a fit finds its rows: across the cluster, or in the memory of the process that runs it.
 
-Both pools give the same answers, so each stage of fitting is written once.
+Both kinds give the same answers, so each stage of fitting is written once.
 """
 
 import copy
@@ -22,6 +22,7 @@ from tallwide.summaries import merge_all
 if TYPE_CHECKING:
     from distributed import Future
 
+    from tallwide.data.target import Target
     from tallwide.execution.workers import Workers
 
 T = TypeVar("T")
@@ -43,7 +44,7 @@ class Dataset(ABC):
     shards: list[Any]
     """A handle on each worker's `Rows`."""
     threads: list[int]
-    _counts: dict[Selection, int]
+    _memo: dict[object, Any]
 
     @abstractmethod
     def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
@@ -72,10 +73,6 @@ class Dataset(ABC):
         """Call `function` on the rows of all the parts, in key order. They must fit in memory."""
 
     @abstractmethod
-    def where(self, row_filter: RowFilter) -> "Dataset":
-        """Only the rows that the sieve keeps. It sees them as stored, so it comes before any change."""
-
-    @abstractmethod
     def merged(self, handles: list[Any]) -> Any: ...
 
     def summarise(self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str]) -> T:
@@ -84,22 +81,42 @@ class Dataset(ABC):
         return self.merged(self.each(partial(_summarise, rows, list(columns)), shared, self.shards))
 
     def count(self, rows: Selection) -> int:
-        if rows not in self._counts:
-            self._counts[rows] = self.merged(self.each(partial(_count, rows), self.shards))
-        return self._counts[rows]
+        return self.once(rows, lambda: self.merged(self.each(partial(_count, rows), self.shards)))
+
+    def class_rows(self, target: "Target", rows: Selection) -> list[int]:
+        """Empty for a regression."""
+        if target.task == "regression":
+            return []
+        count = partial(_count_classes, target)
+        return self.once((target.name, rows), lambda: self.summarise(count, rows, [target.name]).tolist())
 
     def sample(self, rows: Selection, size: int, repeat: int = 0) -> Selection:
         """Exactly `size` of the rows, or all there are. Each repeat takes the next ones in key order."""
-        first = self._key_at(rows, size * repeat) if repeat else rows.keys[0]
-        return replace(rows, keys=(first, self._key_at(rows, size * (repeat + 1))))
+        first, last = (
+            self.once((rows, rank), partial(self._key_at, rows, rank)) if rank else rows.keys[0]
+            for rank in (size * repeat, size * (repeat + 1))
+        )
+        return replace(rows, keys=(first, last))
+
+    def where(self, row_filter: RowFilter) -> Self:
+        return self._on(self.each(_filtered, [self.share(row_filter)] * len(self.shards), self.shards))
 
     def transformed(self, transform: Transform | None) -> Self:
-        """The same rows, with a change made to them as they are read."""
+        """The same rows, transformed as they are read."""
         if transform is None:
             return self
-        transformed = copy.copy(self)
-        transformed.shards = self.each(_Transformed, [self.share(transform)] * len(self.shards), self.shards)
-        return transformed
+        return self._on(self.each(_Transformed, [self.share(transform)] * len(self.shards), self.shards))
+
+    def _on(self, shards: list[Any]) -> Self:
+        other = copy.copy(self)
+        other.shards, other._memo = shards, {}
+        return other
+
+    def once(self, key: object, compute: Callable[[], T]) -> T:
+        """For what takes a pass over the rows."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
 
     @abstractmethod
     def _key_at(self, rows: Selection, rank: int) -> int:
@@ -108,10 +125,9 @@ class Dataset(ABC):
 
 class LocalDataset(Dataset):
     def __init__(self, batch: Batch, threads: int = 1) -> None:
-        self.batch = batch
         self.shards = [batch]
         self.threads = [threads]
-        self._counts = {}
+        self._memo = {}
 
     def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
         return [function(*(entries[0] for entries in handles))]
@@ -137,14 +153,11 @@ class LocalDataset(Dataset):
         assert collected is not None
         return function(collected)
 
-    def where(self, row_filter: RowFilter) -> "LocalDataset":
-        return LocalDataset(self.batch.where(row_filter), self.threads[0])
-
     def merged(self, handles: list[Any]) -> Any:
         return handles[0]
 
     def _key_at(self, rows: Selection, rank: int) -> int:
-        keys = self.batch.keys[rows.positions(self.batch.keys, self.batch.coordinates)]
+        keys = _keys(rows, self.shards[0])
         return int(keys[rank]) if rank < len(keys) else int(keys.max(initial=0)) + 1
 
 
@@ -155,7 +168,7 @@ class ClusterDataset(Dataset):
         self.shards = list(shards.values())
         threads = {worker.address: worker.threads for worker in workers.infos}
         self.threads = [threads[address] for address in shards]
-        self._counts = {}
+        self._memo = {}
 
     def each(self, function: Callable[..., Any], *handles: Sequence[Any]) -> list[Any]:
         return [
@@ -186,16 +199,10 @@ class ClusterDataset(Dataset):
             self.workers.submit(function, self.gather_all(parts, columns), on=self.addresses[0])
         )
 
-    def where(self, row_filter: RowFilter) -> "ClusterDataset":
-        shards = self.each(_filtered, [self.share(row_filter)] * len(self.shards), self.shards)
-        return ClusterDataset(self.workers, dict(zip(self.addresses, shards, strict=True)))
-
-    def extended(self, derive: Callable[[Batch], Columns], columns: Sequence[str]) -> "ClusterDataset":
+    def extended(self, derive: Callable[[Batch], Columns], columns: Sequence[str]) -> Self:
         """With more columns, which `derive` works out once from `columns`. Their names hold a NUL."""
-        shards = self.each(
-            partial(_extended, list(columns)), [self.share(derive)] * len(self.shards), self.shards
-        )
-        return ClusterDataset(self.workers, dict(zip(self.addresses, shards, strict=True)))
+        shared = [self.share(derive)] * len(self.shards)
+        return self._on(self.each(partial(_extended, list(columns)), shared, self.shards))
 
     def first_worker(self) -> "ClusterDataset":
         """For work that one worker does alone. In a cluster of our own it may use the others' cores too."""
@@ -247,7 +254,10 @@ class ClusterDataset(Dataset):
 @dataclass(frozen=True)
 class _Transformed:
     transform: Transform
-    rows: Rows
+    rows: Any
+
+    def where(self, row_filter: RowFilter) -> "_Transformed":
+        return _Transformed(self.transform, self.rows.where(_AfterTransform(self.transform, row_filter)))
 
     def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator[Batch]:
         # Columns that a change adds have a NUL in their names, and may far outnumber the stored ones.
@@ -259,6 +269,23 @@ class _Transformed:
         for batch in self.rows.batches(selection, list(dict.fromkeys([*stored, *self.transform.columns]))):
             for part in batch.slices(size):
                 yield self.transform.applied(part).take(slice(None), columns)
+
+
+@dataclass(frozen=True)
+class _AfterTransform:
+    transform: Transform
+    row_filter: RowFilter
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (*self.row_filter.columns, *self.transform.columns) if "\0" not in name]
+
+    def keeps(self, batch: Batch) -> np.ndarray:
+        return self.row_filter.keeps(self.transform.applied(batch))
+
+
+def _count_classes(target: "Target", batch: Batch) -> np.ndarray:
+    return np.bincount(target.outcomes(batch.columns), minlength=len(target.classes))
 
 
 def _extended(columns: list[str], derive: Callable[[Batch], Columns], shard: Any) -> Rows:

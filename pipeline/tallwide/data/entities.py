@@ -66,9 +66,19 @@ def find_entities(
     key = min(
         found, key=lambda it: (search.in_large_groups(it).mean().round(2), -len(search.pairs(it)[0]), it)
     )
-    grouping = Grouping(columns=sorted(search.names[index] for index in key))
-    common = np.unique(grouping.hashes(sample)[search.in_large_groups(key)])
-    return Grouping(columns=grouping.columns, common=common.tolist())
+    return entities_by([search.names[index] for index in key], sample, rows)
+
+
+def entities_by(columns: Sequence[str], sample: Columns, rows: int) -> Grouping:
+    hashes = Grouping(columns=sorted(columns)).hashes(sample)
+    values, counts = np.unique(hashes, return_counts=True)
+    common = values[_is_large(counts - 1, rows / len(hashes))]
+    return Grouping(columns=sorted(columns), common=common.tolist())
+
+
+def _is_large(partners: np.ndarray, scale: float) -> np.ndarray:
+    """`partners` are the other rows of a group, in a sample of one row in `scale`."""
+    return partners >= max(10, _LARGEST_GROUP / scale)
 
 
 class _Search:
@@ -116,7 +126,7 @@ class _Search:
         return np.bincount(groups)[groups] - 1
 
     def in_large_groups(self, key: Key) -> np.ndarray:
-        return self.partners(key) >= max(10, _LARGEST_GROUP / self.scale)
+        return _is_large(self.partners(key), self.scale)
 
     def pairs(self, key: Key, small: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Each row with the next of its group, so that a large group counts for no more than its rows."""

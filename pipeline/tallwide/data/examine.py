@@ -9,7 +9,7 @@ import pyarrow as pa
 from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.calendar_columns import Calendar, find_calendar
 from tallwide.data.dataset import ClusterDataset
-from tallwide.data.entities import Grouping, find_entities
+from tallwide.data.entities import Grouping, entities_by, find_entities
 from tallwide.data.ingest import MAX_CLASSES, Distinct, IngestSummary
 from tallwide.data.roles import Roles
 from tallwide.data.schema import Schema
@@ -48,7 +48,9 @@ def examine(
         on=dataset.addresses[0],
     )
     futures = [calendar]
-    if split.group is None and not split.time:
+    if named := split.entity:
+        futures.append(workers.submit(lambda it: entities_by(named, it.columns, ingested.rows), sample))
+    elif split.group is None and split.entity is None and not split.time:
         search = partial(_entities, roles.predictors, name, ingested.rows)
         futures.append(workers.submit(search, sample, calendar, on=dataset.addresses[0]))
     labels, reason = _labels(dataset, sample, schema, roles, ingested, settings)

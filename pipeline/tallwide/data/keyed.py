@@ -14,7 +14,6 @@ from tallwide.data.identity import earlier_duplicates, runs_in_range
 from tallwide.data.ingest import StoredPartition
 from tallwide.data.split import Splitter, Survey
 
-LARGEST_VALIDATION_SHARE = 0.2
 _HASHES_PER_TASK = 1_000_000
 
 
@@ -47,9 +46,7 @@ class KeyedRows:
                 held.each(partial(shard.survey, splitter), held.shards, self._duplicates)
             )
             self.repeats = repeated / self._rows
-        splitter = splitter.informed(
-            survey, splitter.split.validation or LARGEST_VALIDATION_SHARE, has_classes
-        )
+        splitter = splitter.informed(survey, has_classes)
         if last and last[1].rescued == splitter.rescued:
             return last[2], last[1]
         dataset = self._placed(splitter)

@@ -24,13 +24,14 @@ from tallwide.data.split import Splitter, TimeCut
 from tallwide.data.target import Target, with_event_last
 from tallwide.data.task import stated_task
 from tallwide.data.values import to_values
-from tallwide.errors import InputError, listing
+from tallwide.errors import InputError, listing, suggestion
 from tallwide.execution.workers import Workers
 from tallwide.hashing import KEY_SPACE
 from tallwide.settings.schema import Settings
 from tallwide.summaries import merge_all
 
 _INDEX_BYTES_PER_ROW = 28
+_SEASONS_REPEAT_AFTER = 400 * 86_400e6
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,6 @@ class PreparedTable:
     target: Target
     dataset: ClusterDataset
     ingested: IngestSummary
-    class_rows: list[int]
-    """Rows of each class, test rows aside."""
     splitter: Splitter
     facts: TableFacts
     repeats: float
@@ -72,11 +71,22 @@ def check_roles(source: Source, settings: Settings) -> Roles:
         raise InputError("Name the column to predict with --target (data.target).")
     roles = assign_roles(source.schema, settings)
     predictor_groups(roles, settings)
+    for part in settings.parts:
+        _check_named(roles.predictors, "train.predictors", part.train.predictors)
+        times = [it for it in roles.predictors if roles.kinds[it] == "time"]
+        _check_named(times, "train.date_parts", part.train.date_parts)
+    _check_named(roles.predictors, "split.entity", settings.split.entity)
     if not source.rows:
         raise InputError(f"{source.name} has no rows{' that pass data.filter' if source.filters else ''}.")
     if not roles.predictors:
         raise InputError(f"{source.name} has no column left to predict {settings.data.target!r} from.")
     return roles
+
+
+def _check_named(suitable: list[str], setting: str, named: Any) -> None:
+    for name in sorted(set([] if isinstance(named, str) else named or []) - set(suitable)):
+        hint = suggestion(name, suitable) if suitable else "No predictor does."
+        raise InputError(f"{setting} names {name!r}, which is not a predictor that suits it. {hint}")
 
 
 def prepare(
@@ -107,10 +117,13 @@ def prepare(
         found = examine(dataset, source.schema, roles, ingested, settings)
         splitter = replace(splitter, grouping=grouping or found.entities)
         dataset, splitter = keyed.split(splitter, has_classes=found.labels is not None)
-        target, class_rows = _target(dataset, roles, found.labels, settings)
+        target = _target(dataset, roles, found.labels, settings)
 
+    if splitter.times is not None and split.time in found.calendar.times:
+        first_year = np.ptp(splitter.times[splitter.times < splitter.test_from]) < _SEASONS_REPEAT_AFTER
+        found = replace(found, calendar=replace(found.calendar, first_year=bool(first_year)))
     notes = source.schema.missing_notes(roles.kinds)
-    if found.entities:
+    if found.entities and not split.entity:
         where = "validation split" if split.column else "test and validation splits"
         notes.append(
             f"Rows with the same {listing(found.entities.columns)} look like one entity, or like copies, so "
@@ -119,15 +132,10 @@ def prepare(
         )
     if ingested.unlisted:
         notes.append(f"Skipped {ingested.unlisted:,} rows whose {name!r} is not one of the model's classes.")
-    return PreparedTable(
-        source, roles, target, dataset, ingested, class_rows, splitter, found, keyed.repeats, notes
-    )
+    return PreparedTable(source, roles, target, dataset, ingested, splitter, found, keyed.repeats, notes)
 
 
-def _target(
-    dataset: ClusterDataset, roles: Roles, labels: pa.Array | None, settings: Settings
-) -> tuple[Target, list[int]]:
-    """And the training rows of each class."""
+def _target(dataset: ClusterDataset, roles: Roles, labels: pa.Array | None, settings: Settings) -> Target:
     name, data, response = str(settings.data.target), settings.data, settings.uplift.response
     classes, rows = pa.nulls(0), []
     if labels is not None:
@@ -141,9 +149,7 @@ def _target(
     order = with_event_last(name, classes, rows, data.event if response is None else response)
     rows = [rows[index] for index in order]
     target = Target.of(name, roles.kinds[name], data.weight, classes.take(order) if order else None)
-    return target.judged_by(settings.loss, rows).model_copy(
-        update={"serial": bool(settings.split.time)}
-    ), rows
+    return target.judged_by(settings.loss, rows).model_copy(update={"serial": bool(settings.split.time)})
 
 
 def _ingest(
@@ -161,7 +167,7 @@ def _ingest(
         task = partial(ingest, partition, roles.kinds, settings)
         future = workers.submit(task, source.payloads_of(partition), on=home)
         stored.setdefault(home, {})[number] = future
-        intakes.append(workers.submit(attrgetter("intake"), future, on=home))
+        intakes.append(workers.submit(attrgetter("ingested"), future, on=home))
     ingested = merge_all(workers.results(intakes, f"Reading {source.rows:,} rows"))
     return ClusterDataset(
         workers, {home: workers.submit(dict, own, on=home) for home, own in stored.items()}

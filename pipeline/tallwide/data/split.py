@@ -14,6 +14,7 @@ from tallwide.summaries import KeyedSample
 
 _TIME_SAMPLE = 200_000
 _FEW_GROUPS = 1_000
+_MOST_VALIDATION = 0.5
 _LAST_COORDINATE = np.nextafter(1.0, 0.0)
 _UNLABELLED, _UNLABELLED_TEST = 1.5, 2.5
 
@@ -129,7 +130,7 @@ class Splitter:
         )
         return Survey({int(label): Best(it) for label, it in zip(labels, best, strict=True)}, None, groups)
 
-    def informed(self, survey: Survey, validation: float, has_classes: bool) -> "Splitter":
+    def informed(self, survey: Survey, has_classes: bool) -> "Splitter":
         """The splitter that knows where time is cut and which classes need a training row."""
         if survey.times is None:
             groups = survey.groups.coordinates if survey.groups else np.empty(0)
@@ -140,7 +141,7 @@ class Splitter:
                 coordinate
                 for coordinate in best
                 if (coordinate >= 0 or not self.split.column)
-                and (coordinate if few is None else _spaced(few, np.array(coordinate))) < validation
+                and (coordinate if few is None else _spaced(few, np.array(coordinate))) < _MOST_VALIDATION
             ]
             return replace(self, groups=few, rescued=rescued)
         times = np.sort(survey.times.values)

@@ -28,7 +28,7 @@ def main() -> None:
     sockets = multiprocessing.util.get_temp_dir()
     try:
         # Workers fork from one process that has paid for the imports, while this one starts the scheduler.
-        multiprocessing.set_forkserver_preload(["tallwide.execution.preload"])
+        multiprocessing.set_forkserver_preload(["tallwide.preload"])
         multiprocessing.forkserver.ensure_running()
         asyncio.new_event_loop().run_until_complete(_serve(options))
     except BaseException as error:
@@ -59,6 +59,7 @@ async def _serve(options: dict[str, Any]) -> None:
 
     most = min(_MOST_DEFAULT_WORKERS, MEMORY_LIMIT // _LEAST_DEFAULT_MEMORY)
     workers = options["workers"] or max(1, min(CPU_COUNT // (options["threads"] or 1), most))
+    routes = dask.config.get("distributed.scheduler.http.routes")
     dask.config.set(
         {
             "temporary-directory": options["scratch"],
@@ -67,6 +68,7 @@ async def _serve(options: dict[str, Any]) -> None:
             **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause")},
             "distributed.worker.profile.enabled": False,
             "distributed.worker.http.routes": [],
+            "distributed.scheduler.http.routes": [*routes, "tallwide.execution.dashboard"],
             "distributed.scheduler.active-memory-manager.start": False,
         }
     )
@@ -95,29 +97,13 @@ async def _serve(options: dict[str, Any]) -> None:
     credentials = {"certificate": security.tls_client_cert, "key": security.tls_client_key}
     print(json.dumps({"address": scheduler.address, "workers": workers, **credentials}), flush=True)
     client_gone: Any = asyncio.get_running_loop().run_in_executor(None, sys.stdin.read)
-    if options["dashboard"]:
-        _draw_dashboard_when_visited(scheduler)
-    else:
+    if not options["dashboard"]:
         scheduler.http_server.stop()
     await asyncio.wait([client_gone, asyncio.gather(*nannies)], return_when=asyncio.FIRST_COMPLETED)
     for nanny in nannies:
         if hasattr(nanny, "http_server"):
             nanny.http_server.stop()
     await client_gone
-
-
-def _draw_dashboard_when_visited(scheduler: Any) -> None:
-    """Loading Bokeh takes most of a second, which a job that nobody watches need not pay."""
-    application = scheduler.http_application
-
-    def on_first_visit(*request: Any, **options: Any) -> Any:
-        from distributed.dashboard.scheduler import connect
-
-        del application.find_handler
-        connect(application, scheduler.http_server, scheduler)
-        return application.find_handler(*request, **options)
-
-    application.find_handler = on_first_visit
 
 
 if __name__ == "__main__":

@@ -57,7 +57,8 @@ class Session:
             self._client = self._local.connect() if self._local else self._connect()
             self._stack.callback(_close, self._client)
             if self._settings.dashboard:
-                progress.say(f"Dashboard: {redact(self._client.dashboard_link)}")
+                link = self._client.dashboard_link
+                progress.say(f"Dashboard: {redact(link.removesuffix('status') if self._local else link)}")
         return self._client
 
     def workers(self) -> "Workers":

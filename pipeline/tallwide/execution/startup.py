@@ -10,7 +10,6 @@ from typing import Any
 
 from distributed import Client
 
-from tallwide.data.io.source import Source
 from tallwide.errors import InputError, TallwideError
 from tallwide.execution.workers import WorkerInfo, Workers, working_addresses
 from tallwide.settings.schema import ClusterSettings
@@ -41,23 +40,6 @@ def wait_for_workers(
         )
     described = unknown.checked_call(partial(client.run, _set_up, ours, workers=present))
     return Workers(client, [WorkerInfo(address, **described[address]) for address in present], settings, ours)
-
-
-def check_access(workers: Workers, source: Source) -> None:
-    """Every worker must see the first and the last file as the client does."""
-    if source.files and source.spans:
-        ends: list[Any] = [source.spans[0].container, source.spans[-1].container]
-        workers.wait(
-            workers.submit(partial(_can_read, address, ends), on=address) for address in workers.addresses
-        )
-
-
-def _can_read(address: str, containers: list[Any]) -> None:
-    for container in containers:
-        try:
-            container.file.check_unchanged()
-        except Exception as error:
-            raise InputError(f"Worker {address} cannot read the data: {error}") from None
 
 
 def _software() -> Callable[[], dict[str, str]]:

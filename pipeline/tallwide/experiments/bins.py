@@ -13,8 +13,7 @@ from tallwide.data.target import Target
 from tallwide.errors import InputError
 from tallwide.experiments.modes import find_valley
 from tallwide.experiments.resampling import study_folds
-from tallwide.experiments.runner import Runner
-from tallwide.experiments.trial import Trial
+from tallwide.experiments.runner import TrialRunner
 from tallwide.metrics.estimate import BUCKETS, bounded, jackknife
 from tallwide.metrics.scores import kappa
 from tallwide.model.ensemble import buckets_of
@@ -78,7 +77,7 @@ class _Binning:
 
 def study_bins(prepared: PreparedTable, settings: Settings, started: float) -> dict[str, Any]:
     target, dataset, study = prepared.target, prepared.dataset, settings.study
-    runner = Runner(prepared, settings, "bins", started, target.columns)
+    runner = TrialRunner(prepared, settings, "bins", started, target.columns)
     values = dataset.on_sample(partial(_outcomes, target), NOT_TEST, target.columns, _SAMPLE_ROWS)
     cut = float(values.mean()) if study.cut is None else study.cut
     middle = study.middle or (cut - float(values.std()), cut + float(values.std()))
@@ -104,44 +103,33 @@ def study_bins(prepared: PreparedTable, settings: Settings, started: float) -> d
 
     trials, drawn = [], study_folds(prepared, settings)
     for index, resample in enumerate(drawn):
-        order = resample.order(runner.whole)
         for name, binning in zip(APPROACHES, (None, two, three, two), strict=True):
             only = two if name == APPROACHES[-1] else None
             if (size := (extremes if only else dataset).count(resample.rows)) > 1:
-                taught = replace(order, target=binning.classes) if binning else order
-                reading = partial((binning or two).read, edges)
-                trials.append(
-                    Trial(
-                        (name, index),
-                        taught,
-                        resample.assessment,
-                        size,
-                        0,
-                        binning,
-                        (binning,),
-                        only,
-                        reading=reading,
-                    )
+                spec = replace(runner.spec, target=binning.classes) if binning else runner.spec
+                trial = resample.trial(
+                    (name, index), spec, size, statistics=partial((binning or two).read, edges)
                 )
+                trials.append(replace(trial, transform=binning, assessed_with=(binning,), only=only))
     runner.run(trials, "Fitting the outcome whole and binned")
 
     # Only the folds that every approach finished, so that all are on the same rows.
-    names = [name for name in APPROACHES if (name, 0) in runner.findings]
-    folds = [it for it in range(len(drawn)) if all((name, it) in runner.findings for name in names)]
-    readings = {name: merge_all(runner.findings[name, it].readings for it in folds) for name in names}
+    names = [name for name in APPROACHES if (name, 0) in runner.results]
+    folds = [it for it in range(len(drawn)) if all((name, it) in runner.results for name in names)]
+    statistics = {name: merge_all(runner.results[name, it].statistics for it in folds) for name in names}
     result, valley = runner.finish(), find_valley(values)
     counts, bars = np.histogram(values, 40, (edges[0], edges[-1]))
     return result | {
         "metric": "kappa",
         "model": settings.model.kind,
-        "rows": sum(runner.findings[names[0], it].scores[0].rows for it in folds),
+        "rows": sum(runner.results[names[0], it].scores[0].rows for it in folds),
         "cut": cut,
         "middle": middle,
         "bimodal": valley is not None,
         "valley": valley,
         "histogram": {"edges": bars, "rows": counts},
         "approaches": [
-            _entry(name, found, readings.get("regression"), edges) for name, found in readings.items()
+            _entry(name, found, statistics.get("regression"), edges) for name, found in statistics.items()
         ],
         "notes": result["notes"] + notes,
     }

@@ -73,7 +73,7 @@ def _with(settings: Settings, kind: str, chosen: dict[str, Any]) -> Settings:
             (model if key in ModelSettings.model_fields else model["params"])[key] = value
     preprocess = settings.preprocess.model_dump() | {key: chosen[key] for key in chosen.keys() & {"steps"}}
     checked = job_settings(model=model, preprocess=preprocess)
-    return settings.model_copy(update={"model": checked.model, "preprocess": checked.preprocess})
+    return settings.updated({"model": checked.model, "preprocess": checked.preprocess})
 
 
 def _text(value: Any) -> str:

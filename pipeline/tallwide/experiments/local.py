@@ -11,8 +11,7 @@ from tallwide.data.row_filters import HasLevel
 from tallwide.errors import InputError
 from tallwide.experiments.clusters import find_clusters
 from tallwide.experiments.resampling import study_folds
-from tallwide.experiments.runner import Runner
-from tallwide.experiments.trial import Trial
+from tallwide.experiments.runner import TrialRunner
 from tallwide.metrics.scores import Scores
 from tallwide.settings.schema import Settings
 from tallwide.summaries import merge_all
@@ -43,7 +42,7 @@ class _Rows:
 
 def study_local(prepared: PreparedTable, settings: Settings, started: float) -> dict[str, Any]:
     dataset, column = prepared.dataset, settings.study.segment
-    runner = Runner(prepared, settings, "local", started, [column] if column else [])
+    runner = TrialRunner(prepared, settings, "local", started, [column] if column else [])
     drawn = study_folds(prepared, settings)
     segments = _segments(prepared, settings)
     datasets = {name: dataset.where(rows) for name, rows in segments.items()}
@@ -57,19 +56,13 @@ def study_local(prepared: PreparedTable, settings: Settings, started: float) -> 
     trials = []
     for index, resample in enumerate(drawn):
         everyone = tuple(segments[name] for name in tried)
-        whole = Trial(
-            ("global", None, index),
-            resample.order(runner.whole),
-            resample.assessment,
-            runner.rows,
-            assessed_with=everyone,
-        )
+        whole = resample.trial(("global", None, index), runner.spec, runner.rows, assessed_with=everyone)
         trials += [whole] if tried else []
         for name in tried:
-            own, taught = segments[name], datasets[name].count(resample.rows)
+            own, learned = segments[name], datasets[name].count(resample.rows)
             sides = {
-                "local": (own, taught),
-                "others": (replace(own, inside=False), dataset.count(resample.rows) - taught),
+                "local": (own, learned),
+                "others": (replace(own, inside=False), dataset.count(resample.rows) - learned),
             }
             trials += [
                 replace(whole, name=(side, name, index), size=size, only=rows, assessed_with=(own,))
@@ -81,7 +74,7 @@ def study_local(prepared: PreparedTable, settings: Settings, started: float) -> 
     def paired(side: str, name: str) -> tuple[Scores, Scores] | None:
         """This side's scores on the segment and the global model's, over the folds that have both."""
         both = (
-            (runner.findings.get((side, name, it)), runner.findings.get(("global", None, it)))
+            (runner.results.get((side, name, it)), runner.results.get(("global", None, it)))
             for it in range(len(drawn))
         )
         return merge_all(

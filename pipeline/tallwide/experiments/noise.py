@@ -10,13 +10,12 @@ import numpy as np
 from tallwide.augment.noise import Noise
 from tallwide.augment.outcome import OutcomeNoise
 from tallwide.augment.permute import Permutation, copy_name
-from tallwide.data.batch import Batch, Selection
+from tallwide.data.batch import Batch
 from tallwide.data.prepare import PreparedTable
 from tallwide.errors import InputError
 from tallwide.experiments.floor import floor_sentence, noise_floor
 from tallwide.experiments.holdout import Holdout, pooled_loss
 from tallwide.experiments.trial import Trial
-from tallwide.fitting.single import FitSpec
 from tallwide.metrics.scores import Scores
 from tallwide.settings.schema import AugmentSettings, Settings
 
@@ -27,7 +26,7 @@ _MOST_COPIES = 2_000
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Point:
     """Which score of which trial is a point of the study."""
 
     trial: Trial
@@ -38,43 +37,41 @@ class _Reading:
 
 
 def study_noise(prepared: PreparedTable, settings: Settings, started: float) -> dict[str, Any]:
-    study = settings.study
+    """Each learner's pilots run once, on the rows as they are, so that only the noise differs."""
+    study, dataset = settings.study, prepared.dataset
     holdout = Holdout(prepared, settings, "noise", started)
-    size = min(holdout.available, study.max_rows or _DEFAULT_ROWS)
-    sample = prepared.dataset.on_sample(_unchanged, holdout.order.rows, holdout.order.columns, _DONOR_ROWS)
-    design = {"outcome": _on_outcome, "predictors": _on_predictors, "irrelevant": _with_irrelevant}[study.on]
-    readings = [
-        reading
-        for kind in holdout.kinds(_PANEL)
-        for reading in design(holdout.order_for(kind), holdout.assessment, size, sample, study.levels)
-    ]
+    size, kinds = min(holdout.available, study.max_rows or _DEFAULT_ROWS), holdout.kinds(_PANEL)
+    sample = dataset.on_sample(lambda it: it, holdout.spec.rows, holdout.spec.columns, _DONOR_ROWS)
+    specs = holdout.piloted(
+        [replace(holdout.spec_for(it), rows=dataset.sample(holdout.spec.rows, size)) for it in kinds]
+    )
     # The floor's upper bound needs each learner on the data as it is, whichever levels were asked for.
     clean = [
-        Trial((kind, 0.0, False, False), holdout.order_for(kind), holdout.assessment, size)
-        for kind in holdout.kinds(_PANEL)
+        Trial((kind, 0.0, False, False), it, holdout.assessment, size)
+        for kind, it in zip(kinds, specs, strict=True)
     ]
-    trials = {trial.name: trial for trial in [*clean, *(reading.trial for reading in readings)]}
+    design = {"outcome": _on_outcome, "predictors": _on_predictors, "irrelevant": _with_irrelevant}[study.on]
+    wanted = [point for trial in clean for point in design(trial, sample, study.levels)]
+    trials = {trial.name: trial for trial in [*clean, *(it.trial for it in wanted)]}
     holdout.run(list(trials.values()), "Fitting with added noise")
 
     points = []
-    scores: dict[tuple[str, float], Scores] = {}
-    for reading in readings:
-        if found := holdout.findings.get(reading.trial.name):
-            kind, found = reading.trial.order.learner.kind, found.scores[reading.assessment]
-            loss = pooled_loss([found], reading.assessment)
-            point = {
-                "model": kind,
-                "level": reading.level,
-                "where": reading.where,
-                "augmented": reading.augmented,
-            }
-            point |= {"loss": loss.value, "low": loss.low, "high": loss.high, **_fit_quality(found)}
-            points.append(
-                point | ({"clean_loss": found.scores[0].loss.value} if study.on == "outcome" else {})
+    by_level: dict[tuple[str, float], Scores] = {}
+    for it in wanted:
+        if result := holdout.results.get(it.trial.name):
+            kind, scores, loss = (
+                it.trial.name[0],
+                result.scores[it.assessment],
+                pooled_loss([result], it.assessment),
             )
-            if reading.where in ("both", study.on) and not reading.augmented:
-                scores[kind, reading.level] = found
-    as_given = [holdout.findings[it.name].scores[0].plain for it in clean if it.name in holdout.findings]
+            point = {"model": kind, "level": it.level, "where": it.where, "augmented": it.augmented}
+            point |= {"loss": loss.value, "low": loss.low, "high": loss.high, **_fit_quality(scores)}
+            points.append(
+                point | ({"clean_loss": result.scores[0].loss.value} if study.on == "outcome" else {})
+            )
+            if it.where in ("both", study.on) and not it.augmented:
+                by_level[kind, it.level] = scores
+    as_given = [holdout.results[it.name].scores[0].plain for it in clean if it.name in holdout.results]
     floor = noise_floor(holdout, min(as_given, key=lambda it: it.loss.value, default=None))
     return holdout.finish() | {
         "on": study.on,
@@ -82,14 +79,18 @@ def study_noise(prepared: PreparedTable, settings: Settings, started: float) -> 
         "points": points,
         "floor": floor,
         "answer": floor_sentence(floor),
-        "simple_model_catches_up": _catching_up(scores),
+        "simple_model_catches_up": _catching_up(by_level),
     }
 
 
-def _on_outcome(
-    order: FitSpec, held: Selection, size: int, sample: Batch, levels: list[float] | None
-) -> Iterator[_Reading]:
-    target = order.target
+def _varied(
+    clean: Trial, level: float, noisy: bool = False, augmented: bool = False, **changes: Any
+) -> Trial:
+    return replace(clean, name=(clean.name[0], level, noisy, augmented), **changes)
+
+
+def _on_outcome(clean: Trial, sample: Batch, levels: list[float] | None) -> Iterator[_Point]:
+    target = clean.spec.target
     if target.task == "regression":
         spread = float(target.outcomes(sample.columns).std())
         levels = levels or [float(f"{spread * share:.2g}") for share in (0, 0.25, 0.5, 1, 1.5)]
@@ -97,14 +98,13 @@ def _on_outcome(
         raise InputError("For classes, study.levels are the shares of labels to flip, from 0 to 1.")
     for level in _distinct(levels):
         noise = OutcomeNoise(target, level) if level else None
-        trial = Trial((order.learner.kind, level, False, False), order, held, size, 0, noise, (None, noise))
-        yield _Reading(trial, 1, level, "outcome")
+        yield _Point(_varied(clean, level, transform=noise, assessed_with=(None, noise)), 1, level, "outcome")
 
 
-def _on_predictors(
-    order: FitSpec, held: Selection, size: int, sample: Batch, levels: list[float] | None
-) -> Iterator[_Reading]:
-    numeric = [name for name, kind in order.predictors.kinds.items() if kind == "number"]
+def _on_predictors(clean: Trial, sample: Batch, levels: list[float] | None) -> Iterator[_Point]:
+    numeric = [
+        name for name, kind in clean.spec.offered.kinds.items() if kind == "number" and name in sample.columns
+    ]
     if not numeric:
         raise InputError(
             "There is no numeric predictor to add noise to. Try --on outcome or --on irrelevant."
@@ -114,46 +114,34 @@ def _on_predictors(
         replace(Noise.of(AugmentSettings(noise=level), sample, numeric), purpose="measure")
         for level in levels
     ]
-    clean = Trial((order.learner.kind, 0.0, False, False), order, held, size, 0, None, (None, *noises))
+    clean = replace(clean, assessed_with=(None, *noises))
     for index, (level, noise) in enumerate(zip(levels, noises, strict=True), 1):
         for augmented in (False, True):
-            taught = (
-                replace(order, augment=AugmentSettings(noise=noise.deviations, copies=1))
-                if augmented and level
-                else order
+            changes = (
+                {"augment": AugmentSettings(noise=noise.deviations, copies=1)} if augmented and level else {}
             )
-            on_clean = Trial(
-                (order.learner.kind, level, False, True), taught, held, size, 0, None, (None, noise)
+            on_clean = _varied(
+                clean, level, False, True, spec=clean.spec.updated(changes), assessed_with=(None, noise)
             )
-            on_noisy = Trial(
-                (order.learner.kind, level, True, augmented), taught, held, size, 0, noise, (None, noise)
-            )
-            new_data = (on_clean, 1) if augmented and level else (clean, index)
-            yield _Reading(*new_data, level, "new data", augmented)
+            on_noisy = _varied(on_clean, level, True, augmented, transform=noise)
+            yield _Point(*((on_clean, 1) if changes else (clean, index)), level, "new data", augmented)
             for assessment, where in enumerate(("training", "both")):
-                yield _Reading(*((on_noisy, assessment) if level else (clean, 0)), level, where, augmented)
+                yield _Point(*((on_noisy, assessment) if level else (clean, 0)), level, where, augmented)
 
 
-def _with_irrelevant(
-    order: FitSpec, held: Selection, size: int, sample: Batch, levels: list[float] | None
-) -> Iterator[_Reading]:
-    names = order.predictors.names
-    levels = levels or [0, 10, 50, 200]
+def _with_irrelevant(clean: Trial, sample: Batch, levels: list[float] | None) -> Iterator[_Point]:
+    names, levels = sorted(set(clean.spec.offered.names) & set(sample.columns)), levels or [0, 10, 50, 200]
     if any(level != int(level) or level > _MOST_COPIES for level in levels):
         raise InputError(f"For irrelevant predictors, study.levels are whole numbers up to {_MOST_COPIES:,}.")
     for level in _distinct(levels):
         sources = {
-            copy_name(name, index): name
-            for index, name in enumerate(islice(cycle(sorted(names)), int(level)))
+            copy_name(name, index): name for index, name in enumerate(islice(cycle(names), int(level)))
         }
         copies = Permutation(sample.columns, sources) if level else None
-        wider = replace(order, predictors=order.predictors.with_copies(sources))
-        yield _Reading(
-            Trial((order.learner.kind, level, False, False), wider, held, size, 0, copies, (copies,)),
-            0,
-            level,
-            "irrelevant",
+        wider = _varied(
+            clean, level, spec=clean.spec.with_copies(sources), transform=copies, assessed_with=(copies,)
         )
+        yield _Point(wider, 0, level, "irrelevant")
 
 
 def _catching_up(scores: dict[tuple[str, float], Scores]) -> dict[str, Any] | None:
@@ -178,7 +166,3 @@ def _fit_quality(scores: Scores) -> dict[str, float]:
 
 def _distinct(levels: list[float]) -> list[float]:
     return np.unique(np.array(levels, float)).tolist()
-
-
-def _unchanged(sample: Batch) -> Batch:
-    return sample

@@ -4,15 +4,14 @@ A flexible model loses on few rows and wins on many, so each is judged by where 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from tallwide.metrics.scores import Scores
+from tallwide.planning.curves import Curve
 
 RACED_FROM = 30_000
 _STEP = 3
 _FIRST_ROWS = 6_000
-_FADING = 0.55
-"""Each step in size gains about this much of what the one before gained."""
 _DOUBT = 0.4
 _TIED = 0.0005
 
@@ -23,19 +22,21 @@ def rungs(rows: int) -> list[int]:
     return [rows // _STEP**step for step in range(steps, 0, -1)]
 
 
-def survivors(history: Sequence[Mapping[str, Scores]], steps_left: int) -> list[str]:
-    now = history[-1]
-    if len(history) < 2:
+def survivors(history: Mapping[int, Mapping[str, Scores]], rows: int) -> list[str]:
+    """`history` holds the candidates' scores at each size so far, and `rows` is the full size."""
+    size, sizes = max(history), list(history)
+    now = history[size]
+    if len(sizes) < 2:
         return list(now)
-    ahead = sum(_FADING**step for step in range(1, steps_left + 1))
-    gains = {name: ahead * max(history[-2][name].loss.value - it.loss.value, 0) for name, it in now.items()}
+    curves = {name: Curve.fit(sizes, [it[name].loss.value for it in history.values()]) for name in now}
+    gains = {name: now[name].loss.value * it.gain(size, rows).value for name, it in curves.items()}
     projected = {name: it.loss.value - gains[name] for name, it in now.items()}
     ranked = sorted(now, key=lambda name: projected[name])
     favourite, leader = ranked[0], min(now, key=lambda name: now[name].loss.value)
 
     def hopeful(name: str) -> bool:
         paired = now[name].loss_less(now[favourite])
-        doubt = (paired.high - paired.value) * (1 + ahead) + _DOUBT * max(gains[name], gains[favourite])
+        doubt = 2 * (paired.high - paired.value) + _DOUBT * max(gains[name], gains[favourite])
         return projected[name] - projected[favourite] < doubt - _TIED * projected[favourite]
 
     kept = [name for name in ranked[1:] if hopeful(name)][: max(1, math.ceil(len(now) / 2) - 1)]

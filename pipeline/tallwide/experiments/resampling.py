@@ -1,24 +1,25 @@
-"""Resamples, made of narrow ranges of places. Rows of one group or time share a place, and so a side."""
+"""Resamples, made of narrow ranges of fold coordinates, which the rows of one group or time share."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tallwide.data.batch import NOT_TEST, Batch, Selection
+from tallwide.data.batch import Batch, Selection
 from tallwide.data.prepare import PreparedTable
 from tallwide.errors import InputError
-from tallwide.fitting.single import FitSpec
+from tallwide.experiments.trial import Trial
+from tallwide.learners.base import FitSpec
 from tallwide.settings.schema import CompareSettings, Settings
 
 _SLOTS = 1_000
-_STOPPING_SHARE, _STOPPING_ROWS = 0.15, 40_000
 _ASSESSED_PAST = 0.5
 _STUDY_FOLDS, _STUDY_ROWS = 5, 30_000
 _WEIGHT = "\0bootstrap weight"
 
 
 @dataclass(frozen=True)
-class Multiplicity:
+class BootstrapWeights:
     """A bootstrap sample as weights. Rows that it missed keep their own, for assessment."""
 
     draws: np.ndarray
@@ -36,17 +37,18 @@ class Multiplicity:
 @dataclass(frozen=True)
 class Resample:
     rows: Selection
-    stopping: Selection
     assessment: Selection
-    weights: Multiplicity | None
+    weights: BootstrapWeights | None = None
 
-    def order(self, whole: FitSpec) -> FitSpec:
-        target = whole.target.model_copy(update={"weight": _WEIGHT}) if self.weights else whole.target
-        return replace(whole, target=target, rows=self.rows, validation=self.stopping, use_every_row=True)
+    def trial(self, name: tuple[Any, ...], spec: FitSpec, size: int, **more: Any) -> Trial:
+        if self.weights:
+            spec = replace(spec, target=spec.target.model_copy(update={"weight": _WEIGHT}))
+            more |= {"transform": self.weights, "assessed_with": (self.weights,)}
+        return Trial(name, replace(spec, rows=self.rows), self.assessment, size, **more)
 
 
 def resamples(
-    prepared: PreparedTable, settings: Settings, plan: CompareSettings, folds: int, rows: int
+    prepared: PreparedTable, settings: Settings, plan: CompareSettings, folds: int
 ) -> list[Resample]:
     """With a time split, folds roll through the later half of the rows, each trained on what came before."""
     time, group = settings.split.time, settings.split.group
@@ -58,19 +60,17 @@ def resamples(
         for fold in range(folds):
             weights = None
             if plan.resampling == "bootstrap":
-                weights = Multiplicity(
+                weights = BootstrapWeights(
                     np.bincount(draw.choice(slots, _SLOTS), minlength=_SLOTS), prepared.target.weight
                 )
-                assessed, taught = slots[weights.draws == 0], draw.permutation(slots[weights.draws > 0])
+                assessed, learned = slots[weights.draws == 0], slots[weights.draws > 0]
             elif time:
                 turns = slots * folds // (_SLOTS * _ASSESSED_PAST)
-                assessed, taught = slots[turns == fold], slots[turns > fold]
+                assessed, learned = slots[turns == fold], slots[turns > fold]
             else:
                 inside = ranks * folds // _SLOTS == fold
-                assessed, taught = slots[inside], np.roll(slots[~inside], -fold * _SLOTS // folds)
-            stopping = max(1, round(min(_STOPPING_SHARE * len(taught), _STOPPING_ROWS / rows * _SLOTS)))
-            learned, stopped = _selection(taught[stopping:]), _selection(taught[:stopping])
-            found.append(Resample(learned, stopped, _selection(assessed), weights))
+                assessed, learned = slots[inside], slots[~inside]
+            found.append(Resample(_selection(learned), _selection(assessed), weights))
     found = [
         it for it in found if prepared.dataset.count(it.assessment) and prepared.dataset.count(it.rows) > 1
     ]
@@ -88,7 +88,7 @@ def enough_of(found: list[Resample], prepared: PreparedTable, rows: int) -> list
 
 def study_folds(prepared: PreparedTable, settings: Settings) -> list[Resample]:
     """For a study that compares fits on the same rows: of five folds, as many as it needs."""
-    found = resamples(prepared, settings, CompareSettings(), _STUDY_FOLDS, prepared.dataset.count(NOT_TEST))
+    found = resamples(prepared, settings, CompareSettings(), _STUDY_FOLDS)
     return enough_of(found, prepared, _STUDY_ROWS)
 
 

@@ -35,7 +35,7 @@ def segment_curves(holdout: Holdout, points: Sequence[Point]) -> list[dict[str, 
     root = 0.5 if holdout.prepared.target.loss_name == "rmse" else 1
     entries = []
     for point in points:
-        sums = merge_all(found.readings for found in point.findings)
+        sums = merge_all(found.statistics for found in point.results)
         whole = sum(weight for weight, _ in sums.values())
         for key in sorted(sums, key=lambda key: -sums[key][0])[:_MOST_SEGMENTS]:
             weight, loss = sums[key]

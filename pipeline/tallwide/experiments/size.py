@@ -44,17 +44,17 @@ def study_size(prepared: PreparedTable, settings: Settings, started: float) -> d
             f"study.segment names {holdout.segment!r}, which has more than {MAX_CLASSES} values."
         )
     kinds, sizes = holdout.kinds(_PANEL), _sizes(holdout)
-    reading = partial(segment_losses, prepared.target, holdout.segment) if holdout.segment else None
+    by_segment = partial(segment_losses, prepared.target, holdout.segment) if holdout.segment else None
     both_axes = study.predictors != "all"
 
     trials = [
         Trial(
             (kind, "rows", size, None, None, repeat),
-            holdout.order_for(kind),
+            holdout.spec_for(kind),
             holdout.assessment,
             size,
             repeat,
-            reading=reading,
+            statistics=by_segment,
         )
         for size in sizes
         for kind in kinds
@@ -105,16 +105,20 @@ def _predictor_trials(holdout: Holdout, kinds: Sequence[str], measured: list[int
     ]
 
     def trials_at(size: int) -> list[Trial]:
-        gains = holdout.findings[kinds[0], "rows", size, None, None, 0].gains
+        """Subsets keep the choices of the fit on every predictor, so that only the predictors differ."""
+        full = {
+            kind: it for kind in kinds if (it := holdout.results.get((kind, "rows", size, None, None, 0)))
+        }
+        gains = full[kinds[0]].gains
         return [
             Trial(
                 (kind, it.axis, size, len(it.names), it.label, 0),
-                holdout.order_for(kind).on(it.names),
+                holdout.spec_for(kind).updated(full[kind].piloted).on(it.names),
                 holdout.assessment,
                 size,
             )
             for it in _subsets(holdout, sorted(gains, key=lambda name: (-gains[name], name)))
-            for kind in kinds
+            for kind in full
         ]
 
     while len(sizes) > 1 and not holdout.has_time_for(trials_at(sizes[-1])):
@@ -145,11 +149,11 @@ def _points(holdout: Holdout, trials: Sequence[Trial]) -> list[Point]:
     alike: dict[tuple[Any, ...], list[Any]] = {}
     for trial in trials:
         kind, axis, size, count, label, _ = trial.name
-        if found := holdout.findings.get(trial.name):
+        if found := holdout.results.get(trial.name):
             alike.setdefault(
                 (kind, axis, size, count, label if axis == "without group" else None), []
             ).append(found)
-    usable = max((len(found.gains) for found in holdout.findings.values()), default=0)
+    usable = max((len(found.gains) for found in holdout.results.values()), default=0)
     points = [
         Point(kind, axis, size, usable if count is None else count, group, pooled_loss(found), found)
         for (kind, axis, size, count, group), found in alike.items()

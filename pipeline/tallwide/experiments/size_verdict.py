@@ -28,19 +28,19 @@ class Point:
     predictors: int
     group: str | None
     loss: Estimate
-    findings: list[TrialResult]
+    results: list[TrialResult]
 
     @property
     def seconds(self) -> float:
-        return float(np.mean([found.seconds for found in self.findings]))
+        return float(np.mean([found.seconds for found in self.results]))
 
     @property
     def thread_seconds(self) -> float:
         """Comparable between fits on one thread and fits across the cluster."""
-        return float(np.mean([found.seconds * found.threads for found in self.findings]))
+        return float(np.mean([found.seconds * found.threads for found in self.results]))
 
     def entry(self) -> dict[str, Any]:
-        rounds = [it.details["rounds"] for it in self.findings if "rounds" in it.details]
+        rounds = [it.details["rounds"] for it in self.results if "rounds" in it.details]
         return {
             "model": self.model,
             "axis": self.axis,
@@ -51,14 +51,14 @@ class Point:
             "low": self.loss.low,
             "high": self.loss.high,
             "seconds": self.seconds,
-            "threads": self.findings[0].threads,
-            "repeats": len(self.findings),
+            "threads": self.results[0].threads,
+            "repeats": len(self.results),
             "rounds": round(np.mean(rounds)) if rounds else None,
         }
 
     def gain_over(self, poorer: "Point") -> Estimate:
         """The share of the poorer fit's loss that this one removes, paired on the assessment rows."""
-        ours, theirs = (merge_all(it.scores[0] for it in point.findings) for point in (self, poorer))
+        ours, theirs = (merge_all(it.scores[0] for it in point.results) for point in (self, poorer))
         return Estimate(*(bound / (poorer.loss.value or math.inf) for bound in theirs.loss_less(ours)))
 
 
@@ -88,7 +88,7 @@ def conclude(
     random = [point for point in subsets if point.axis == "random"]
 
     doubling = {"rows": _doubling_rows(line, curve), "predictors": _doubling_predictors(full, subsets)}
-    scores = last.findings[0].scores[0]
+    scores = last.results[0].scores[0]
     has_signal = scores.loss_less(scores.of_constant()).high < 0
     verdict = _verdict(doubling, study.tolerance) if has_signal else "neither"
     enough = curve.enough_rows(study.tolerance, line[0].rows) if curve else Estimate(*[math.inf] * 3)

@@ -11,13 +11,14 @@ import numpy as np
 
 from tallwide.data.batch import Batch, RowFilter, Selection
 from tallwide.data.dataset import Dataset, Transform
-from tallwide.fitting.single import FitSpec, fit
+from tallwide.fitting.members import fit
+from tallwide.learners.base import FitSpec
 from tallwide.metrics.scores import Scores
-from tallwide.model.ensemble import Ensemble
+from tallwide.model.ensemble import Ensemble, Member
+from tallwide.planning.planner import make_plan, plan_by_pilots
 from tallwide.summaries import merge_all
 
-_LEAST_STOPPING_ROWS = 2_000
-Reading = Callable[[np.ndarray, Batch], dict[str, Any]]
+Statistics = Callable[[np.ndarray, Batch], dict[str, Any]]
 """From predictions and their rows to arrays that add up, or lists that join."""
 
 
@@ -25,37 +26,31 @@ Reading = Callable[[np.ndarray, Batch], dict[str, Any]]
 class Trial:
     name: tuple[Any, ...]
     """Tells it from every other trial of the study."""
-    order: FitSpec
+    spec: FitSpec
     assessment: Selection
     size: int
+    """How many of the spec's rows it gets, validation rows included."""
     repeat: int = 0
     """Repeats take disjoint samples. The first ones of all sizes are nested."""
     transform: Transform | None = None
-    """Made to the training and stopping rows."""
+    """Of the rows that it learns."""
     assessed_with: tuple[Transform | None, ...] = (None,)
-    """The fit is scored once for each of these changes to the assessment rows."""
+    """The fit is scored once for each of these transforms of the assessment rows."""
     only: RowFilter | None = None
     """The rows that it may learn from."""
-    refit: bool = False
-    """Learn the stopping rows too, once they have had their say."""
-    reading: Reading | None = None
+    statistics: Statistics | None = None
 
     @property
     def reach(self) -> int:
-        """How many training rows must be at hand."""
+        """How many rows must be at hand."""
         return self.size * (self.repeat + 1)
-
-    @property
-    def stopping_rows(self) -> int:
-        # A small fit needs few rows to tell it when to stop, and would spend most of its time scoring more.
-        return max(_LEAST_STOPPING_ROWS, self.size // 2)
 
 
 @dataclass(frozen=True)
 class TrialResult:
     scores: list[Scores]
-    """An entry is `None` where its change left no rows."""
-    readings: dict[str, np.ndarray]
+    """An entry is `None` where its transform left no rows."""
+    statistics: dict[str, np.ndarray]
     rows: int
     seconds: float
     threads: int
@@ -63,6 +58,9 @@ class TrialResult:
     model_bytes: int
     details: dict[str, Any] = field(default_factory=dict)
     gains: dict[str, float] = field(default_factory=dict)
+    """0 for a predictor that the pilots left out."""
+    piloted: dict[str, Any] = field(default_factory=dict)
+    """The settings that its pilots chose."""
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), default=lambda array: array.tolist()).encode()
@@ -73,56 +71,58 @@ class TrialResult:
         scores = [
             it and Scores(it["rows"], np.array(it["sums"]), {}, _arrays(it["own"])) for it in saved["scores"]
         ]
-        return cls(**saved | {"scores": scores, "readings": _arrays(saved["readings"])})
+        return cls(**saved | {"scores": scores, "statistics": _arrays(saved["statistics"])})
 
 
 def run_trial(
     trial: Trial, extras: list[str], dataset: Dataset, advance: Callable[[float], None] = lambda rounds: None
 ) -> TrialResult:
-    """`extras` are the columns that readings need."""
-    order, taught = trial.order, dataset.where(trial.only) if trial.only else dataset
-    assert order.validation
-    sampled = replace(
-        order,
-        rows=taught.sample(order.rows, trial.size, trial.repeat),
-        validation=taught.sample(order.validation, trial.stopping_rows),
-        seed=order.seed + trial.repeat,
+    """Plans and fits as `train` does. `extras` are the columns that the statistics need."""
+    started, learned = time.perf_counter(), dataset.where(trial.only) if trial.only else dataset
+    spec = replace(trial.spec, rows=learned.sample(trial.spec.rows, trial.size, trial.repeat))
+    spec, learned = (
+        spec.updated({"seed": spec.settings.seed + trial.repeat}),
+        learned.transformed(trial.transform),
     )
-    taught = taught.transformed(trial.transform)
-    fitted = first = fit(sampled, taught, advance)
-    if trial.refit:
-        fitted = fit(order.settled_by(first), taught, advance)
-    model, started = fitted.model, time.perf_counter()
-    columns = list(dict.fromkeys([*model.columns, *extras]))
+    piloted = plan_by_pilots(spec, learned)
+    fitted = fit(spec.updated(make_plan(spec, learned, piloted).values), learned, advance)
+    model, fitted_at = fitted.model, time.perf_counter()
+    assess, columns = (
+        partial(_assess, model, trial.statistics),
+        list(dict.fromkeys([*model.columns, *extras])),
+    )
     assessed: list[Any] = [
-        dataset.transformed(transform).summarise(
-            partial(_assess, model, trial.reading), trial.assessment, columns
-        )
-        or (None, {})
-        for transform in trial.assessed_with
+        dataset.transformed(it).summarise(assess, trial.assessment, columns) or (None, {})
+        for it in trial.assessed_with
     ]
-    scoring_seconds = time.perf_counter() - started
-    description, parts = model.members[0].predictor.saved()
     return TrialResult(
-        [scores for scores, _ in assessed],
-        _arrays(assessed[0][1]),
-        fitted.rows_used,
-        first.seconds + fitted.seconds * trial.refit,
-        sum(dataset.threads),
-        scoring_seconds,
-        sum(map(len, [*parts, json.dumps(description), model.members[0].recipe.model_dump_json()])),
-        first.details,
-        fitted.gains,
+        scores=[scores for scores, _ in assessed],
+        statistics=_arrays(assessed[0][1]),
+        rows=fitted.rows_used,
+        seconds=fitted_at - started,
+        threads=sum(dataset.threads),
+        scoring_seconds=time.perf_counter() - fitted_at,
+        model_bytes=sum(map(_saved_bytes, model.members)),
+        details=fitted.details,
+        gains=dict.fromkeys(piloted.left_out, 0.0) | fitted.gains,
+        piloted=piloted.values,
     )
 
 
-def _assess(model: Ensemble, reading: Reading | None, batch: Batch) -> tuple[Scores, dict[str, Any]] | None:
+def _saved_bytes(member: Member) -> int:
+    description, parts = member.predictor.saved()
+    return sum(map(len, [*parts, json.dumps(description), member.recipe.model_dump_json()]))
+
+
+def _assess(
+    model: Ensemble, statistics: Statistics | None, batch: Batch
+) -> tuple[Scores, dict[str, Any]] | None:
     if not len(batch):
         return None
     if len(batch) > model.batch_rows:
-        return merge_all(_assess(model, reading, it) for it in batch.slices(model.batch_rows))
+        return merge_all(_assess(model, statistics, it) for it in batch.slices(model.batch_rows))
     predictions = model.predict(batch.columns, len(batch))
-    return model.scores_of(predictions, batch), reading(predictions, batch) if reading else {}
+    return model.scores_of(predictions, batch), statistics(predictions, batch) if statistics else {}
 
 
 def _arrays(values: dict[str, Any]) -> dict[str, np.ndarray]:

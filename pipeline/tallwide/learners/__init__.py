@@ -1,9 +1,9 @@
 """The learners, and what they share."""
 
-from importlib import import_module
 from typing import Any
 
 from tallwide.learners.base import Learner, Predictor
+from tallwide.learners.trees import predictor
 from tallwide.settings import catalogue
 
 
@@ -13,9 +13,5 @@ def learner(kind: str) -> Learner:
 
 def restore(description: dict[str, Any], parts: list[bytes]) -> Predictor:
     form = description["form"]
-    home = (
-        import_module("tallwide.learners.trees.predictor")
-        if form == "trees"
-        else catalogue.module(catalogue.LEARNERS, form)
-    )
+    home = predictor if form == "trees" else catalogue.module(catalogue.LEARNERS, form)
     return home.restore(description, parts)

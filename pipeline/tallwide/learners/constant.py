@@ -8,11 +8,11 @@ from tallwide.learners.trees.predictor import BaseMargin, Trees
 
 
 def fit(context: FitContext) -> FitResult:
-    outcome = context.encoder.recipe.outcome
+    outcome = context.recipe.outcome
     link = Link.of(outcome)
     return FitResult(
         Trees([], BaseMargin(link.start(outcome)), link),
         outcome.rows,
         {},
-        np.zeros(len(context.encoder.recipe.feature_columns)),
+        np.zeros(len(context.recipe.feature_columns)),
     )

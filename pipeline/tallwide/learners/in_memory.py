@@ -11,13 +11,13 @@ import numpy as np
 from tallwide.data.batch import Batch, Selection
 from tallwide.learners.base import Encoder, Examples, FitContext, FitResult, Predictor
 from tallwide.learners.links import Link
+from tallwide.learners.stopping import best_of
 from tallwide.metrics.scores import row_losses
 from tallwide.preprocess.arrays import Learned
 from tallwide.preprocess.outcome import Outcome
 
 T = TypeVar("T")
 VALIDATION_ROWS = 4_000
-_PATIENCE = 2
 
 
 class JsonPredictor(Learned):
@@ -64,8 +64,7 @@ Path = Callable[[Sample], Iterator[tuple[Predictor, dict[str, Any]]]]
 def fit_in_memory(context: FitContext, path: Path, most_rows: int, most_cells: int) -> FitResult:
     dataset, encoder = context.dataset, context.encoder
     most = min(most_rows, most_cells // len(encoder.recipe.feature_columns)) // (1 + encoder.noise.copies)
-    parts = [dataset.sample(context.rows, max(most, 100))]
-    parts += [dataset.sample(context.validation, VALIDATION_ROWS)] if context.validation else []
+    parts = [dataset.sample(context.spec.rows, max(most, 100)), *context.validation(VALIDATION_ROWS)]
     predictor, chosen, gains = dataset.on_rows(
         partial(_best, path, encoder, context.seed, parts), parts, encoder.columns
     )
@@ -80,9 +79,7 @@ def responses(outcomes: np.ndarray, outcome: Outcome) -> np.ndarray:
 
 
 def loss_on(predictor: Predictor, examples: Examples) -> float:
-    return float(
-        f"{examples.weights @ row_losses(predictor.predict(examples.features), examples.outcomes):.8g}"
-    )
+    return float(examples.weights @ row_losses(predictor.predict(examples.features), examples.outcomes))
 
 
 def marginal_gains(examples: Examples, outcome: Outcome) -> np.ndarray:
@@ -105,14 +102,8 @@ def _best(
 
     examples = encoder.all_examples(batch, parts[0], training=True)
     validation = encoder.all_examples(batch, parts[1], training=False) if parts[1:] else None
-    tried = []
+    models = path(Sample(examples, encoder.recipe.outcome, seed % 2**31, validation is not None))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        for predictor, chosen in path(
-            Sample(examples, encoder.recipe.outcome, seed % 2**31, validation is not None)
-        ):
-            tried.append((loss_on(predictor, validation) if validation else 0, predictor, chosen))
-            best = min(tried, key=lambda each: each[0])
-            if len(tried) > _PATIENCE and all(each[0] > best[0] for each in tried[-_PATIENCE:]):
-                break
-    return best[1], best[2], marginal_gains(examples, encoder.recipe.outcome)
+        predictor, chosen = best_of((loss_on(it[0], validation) if validation else 0, it) for it in models)
+    return predictor, chosen, marginal_gains(examples, encoder.recipe.outcome)

@@ -1,48 +1,45 @@
-"""What the validation loss decides while trees grow: their shape, and when to stop."""
+"""Early stopping, for every learner: of boosting rounds, of passes, and of a path of options."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from tallwide.errors import InputError
-from tallwide.learners.trees.parameters import higher_is_better
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Stopping:
-    stride: int
-    """Rounds between looks. Each look costs as much as scoring several trees."""
+class EarlyStopping:
     patience: int
-    tolerance: float
+    tolerance: float = 0.0
     """Gains smaller than this share of the loss do not renew the patience."""
-    earliest: int = 0
-    shape: str | None = None
-    """Of the next trees, if it is ours to choose. `full` ones follow when `small` ones stall."""
-    small_rounds: int = 0
-    refitted_rounds: int = 0
-    best_round: int = 0
-    best_loss: float = float("inf")
-    mark_round: int = 0
-    mark_loss: float = float("inf")
-    done: bool = False
+    step: int = 0
+    best_step: int = 0
+    best_loss: float = math.inf
+    renewed_step: int = 0
+    renewed_loss: float = math.inf
 
-    def after(self, rounds: int, report: str) -> "Stopping":
-        """`report` is XGBoost's line, such as `[0]\\teval-rmse:1.02`."""
-        metric, _, value = report.rpartition("eval-")[2].rpartition(":")
-        # Nine digits, so that the order of a sum cannot decide.
-        loss = float(f"{float(value):.9g}") * (-1 if higher_is_better(metric) else 1)
-        # An area is undefined on a small fold of one class, which need not end the job.
-        if not (math.isfinite(loss) or higher_is_better(metric)) and self.best_round == 0:
-            raise InputError(
-                f"XGBoost's {metric} is {value} on this target, so it cannot say when to stop. "
-                "Choose another model.params.eval_metric."
-            )
-        state = replace(self, small_rounds=rounds) if self.shape == "small" else self
-        if loss < state.best_loss or state.best_round < state.earliest:
-            state = replace(state, best_round=rounds, best_loss=loss)
-        if loss + state.tolerance * abs(loss) < state.mark_loss:
-            state = replace(state, mark_round=rounds, mark_loss=loss)
-        if state.shape == "small" and rounds - state.mark_round >= state.patience:
-            return replace(
-                state, shape="full", mark_round=rounds - state.patience // 2, mark_loss=state.best_loss
-            )
-        return replace(state, done=rounds - state.mark_round >= state.patience and rounds >= state.earliest)
+    @property
+    def stalled(self) -> bool:
+        return self.step - self.renewed_step >= self.patience
+
+    def after(self, step: int, loss: float) -> "EarlyStopping":
+        # Eight digits, so that the order of a sum cannot decide.
+        loss, state = float(f"{loss:.8g}"), replace(self, step=step)
+        if loss < self.best_loss:
+            state = replace(state, best_step=step, best_loss=loss)
+        if loss + self.tolerance * abs(loss) < self.renewed_loss:
+            state = replace(state, renewed_step=step, renewed_loss=loss)
+        return state
+
+
+def best_of(path: Iterable[tuple[float, T]]) -> T:
+    """Of ever more flexible models and their validation losses. It gives up after two that do not improve."""
+    stopping = EarlyStopping(patience=2)
+    for step, (loss, model) in enumerate(path, 1):
+        stopping = stopping.after(step, loss)
+        if step in (1, stopping.best_step):
+            best = model
+        if stopping.stalled:
+            break
+    return best

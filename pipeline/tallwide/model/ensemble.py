@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from tallwide.data.batch import Batch, Columns
+from tallwide.data.batch import Batch, Columns, Selection
+from tallwide.data.dataset import Dataset
 from tallwide.data.schema import Kind
 from tallwide.data.target import Target
 from tallwide.hashing import choice
@@ -120,6 +121,9 @@ class Ensemble:
     def score(self, batch: Batch, ranked: bool = True) -> Scores:
         parts = batch.slices(self.batch_rows)
         return merge_all(self.scores_of(self.predict(it.columns, len(it)), it, ranked) for it in parts)
+
+    def score_rows(self, dataset: Dataset, rows: Selection) -> Scores:
+        return dataset.summarise(partial(self.score, ranked=False), rows, self.columns)
 
     def scores_of(self, predictions: np.ndarray, batch: Batch, ranked: bool = False) -> Scores:
         return scores_of(self.target, self.constant, predictions, batch, ranked)

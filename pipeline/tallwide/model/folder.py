@@ -27,13 +27,12 @@ _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 
 
 def save_model(
-    folder: Folder,
-    model: Ensemble,
-    settings: dict[str, Any],
-    files: list[dict[str, Any]],
-    others: Mapping[str, bytes] | None = None,
+    folder: Folder, model: Ensemble, origin: Mapping[str, Any], others: Mapping[str, bytes] | None = None
 ) -> None:
-    """`others` are more files to write and checksum."""
+    """`origin` holds the `settings`, `files` and `plan`. `others` are more files to write and checksum."""
+    if plan := origin.get("plan"):
+        # It has no checksum, since it is there to be edited.
+        folder.write("plan.toml", plan)
     checksums = {}
 
     def write(name: str, content: bytes) -> str:
@@ -76,9 +75,8 @@ def save_model(
         "uplift": model.uplift,
         "trial": model.trial,
         "checksums": checksums,
-        "settings": settings,
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
-        "files": files,
+        **{name: origin.get(name) for name in ("settings", "files", "plan")},
     }
     folder.write(MANIFEST, json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1))
 

@@ -48,9 +48,9 @@ class Champion:
     def pinned(self, settings: Settings) -> Settings:
         """The job with the served task, classes and event wherever it names none of its own."""
         target, data = self.model.target, settings.data
-        changes: dict[str, Any] = {"task": stated_task(settings) or target.task}
-        if changes["task"] == target.task == "classification":
-            changes["classes"] = classes = data.classes or target.class_names
+        changes: dict[str, Any] = {"data.task": stated_task(settings) or target.task}
+        if changes["data.task"] == target.task == "classification":
+            changes["data.classes"] = classes = data.classes or target.class_names
             if data.event is None and len(classes) == 2 and set(classes) == set(target.class_names):
-                changes["event"] = target.class_names[1]
-        return settings.model_copy(update={"data": data.model_copy(update=changes)})
+                changes["data.event"] = target.class_names[1]
+        return settings.updated(changes)

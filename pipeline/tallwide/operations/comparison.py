@@ -6,7 +6,6 @@ from typing import Any
 
 from tallwide.data.batch import TEST
 from tallwide.data.prepare import PreparedTable, prepare
-from tallwide.fitting.single import score
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.scoring import LEAST_UNITS
 from tallwide.operations.champion import Champion
@@ -107,7 +106,7 @@ def _paired(champion: Ensemble, challenger: Ensemble, rows: PreparedTable) -> di
         shared = {"weight": challenger.target.weight, "serial": challenger.target.serial}
         targets = [it.target.plain.model_copy(update=shared) for it in (champion, challenger)]
     old, new = (
-        score(replace(it, target=target), rows.dataset, TEST, ranked=False)
+        replace(it, target=target).score_rows(rows.dataset, TEST)
         for it, target in zip((champion, challenger), targets, strict=True)
     )
     if old is None or new is None or old.rows < 2:

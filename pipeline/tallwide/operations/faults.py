@@ -16,13 +16,14 @@ from tallwide.data.batch import NOT_TEST, Batch, Columns
 from tallwide.data.dataset import LocalDataset
 from tallwide.data.row_filters import HasClass
 from tallwide.data.values import is_null, value_hashes
-from tallwide.fitting.single import FitSpec, fit
+from tallwide.learners.base import FitSpec
 from tallwide.metrics.scores import row_losses
 from tallwide.model.ensemble import Ensemble
 from tallwide.operations.distributions import Distribution, Distributions, distributions
 from tallwide.operations.profile import Profile, tracking
-from tallwide.planning.pilots import pilot_order
+from tallwide.planning.pilots import fit_pilot, pilot_spec
 from tallwide.preprocess.learn import Predictors
+from tallwide.settings.schema import Settings
 
 LEAST_ROWS = 30
 _SURE = 3.0
@@ -271,14 +272,13 @@ class Lot:
         model, batch = self.model, self.batch
         kinds = model.provenance.kinds | model.kinds
         names = [it for it in dict.fromkeys([*model.predictors, *self.now]) if it != self.target]
-        order = pilot_order(
-            FitSpec(model.target, Predictors({it: kinds[it] for it in names}, model.zones), NOT_TEST)
-        )
-        assert order.validation
-        held_out = batch.take(order.validation.positions(batch.keys, batch.coordinates))
+        spec = FitSpec(model.target, Predictors({it: kinds[it] for it in names}, model.zones), Settings())
+        pilot = pilot_spec(spec, NOT_TEST)
+        assert pilot.validation
+        held_out = batch.take(pilot.validation.positions(batch.keys, batch.coordinates))
         if not 0 < len(held_out) < len(batch):
             return 0.0, 1
-        return tracking(fit(order, LocalDataset(batch)).model, held_out), len(held_out)
+        return tracking(fit_pilot(pilot, len(batch), LocalDataset(batch))[0].model, held_out), len(held_out)
 
 
 def _is_filler(value: float, before: Distribution) -> bool:

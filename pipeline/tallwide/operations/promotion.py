@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from tallwide import progress
 from tallwide.data.batch import LABELLED, NOT_TEST
 from tallwide.data.io.source import Source
@@ -19,10 +21,12 @@ from tallwide.operations.faults import Fault
 from tallwide.operations.profile import Night, Profile, profile_of
 from tallwide.operations.volume import few_rows, shrinkage
 from tallwide.operations.window import latest_rows
+from tallwide.planning.plan import Plan
+from tallwide.settings.conditions import Condition
 from tallwide.settings.schema import Settings, SplitSettings
 from tallwide.training.checks import check_cluster
 from tallwide.training.provenance import with_provenance
-from tallwide.training.train import Trained, train
+from tallwide.training.train import Trained, learn_test_rows, train
 
 _COLLAPSED_BELOW = 0.5
 
@@ -42,11 +46,11 @@ def run_gate(
     champion: Champion | None, accepted: list[list[str]], job: Settings, source: Source, workers: Workers
 ) -> Decision:
     """`accepted` holds the check and the column of each fault that may pass."""
-    source = latest_rows(source, job, workers)
+    source, window = latest_rows(source, job, workers)
     check_cluster(source, job, workers)
     if champion is None:
         prepared = prepare(source, job, workers)
-        first = Decision(True, "There was no current model of this target.", _train(prepared, job))
+        first = Decision(True, "There was no current model of this target.", _train(prepared, job, window))
         return _finished(first, prepared, job, [])
 
     settings, files = champion.pinned(job), Files.of(source, champion.files)
@@ -66,7 +70,7 @@ def run_gate(
     if profile and profile.clock == job.split.time:
         cut = TimeCut(profile.learned_until if files.new else math.inf, profile.tested_from)
     prepared = prepare(source, settings, workers, cut)
-    challenger, comparison = _train(prepared, settings), None
+    challenger, comparison = _train(prepared, settings, window), None
     if challenger.model.target.task != champion.model.target.task:
         promote, reason = True, "The job has changed the task."
     else:
@@ -80,12 +84,19 @@ def run_gate(
     return _finished(Decision(promote, reason, challenger, None, comparison, checked), prepared, job, nights)
 
 
-def _train(prepared: PreparedTable, settings: Settings) -> Trained:
-    if settings.split.time and (seconds := settings.train.max_seconds):
+def _train(prepared: PreparedTable, settings: Settings, window: Condition | None) -> Trained:
+    """The plan records which rows this run used, so that the same files give the same model again."""
+    plan, splitter = Plan(), prepared.splitter
+    if window:
+        plan |= Plan.of("data.filter", [*settings.data.filter, window], "with retrain.window")
+    if splitter.times is not None:
+        plan |= Plan.of("split.test", float(np.mean(splitter.times >= splitter.test_from)), "the latest rows")
         # A time split fits twice, and a promotion once more.
-        shorter = settings.train.model_copy(update={"max_seconds": seconds * 2 / 3})
-        settings = settings.model_copy(update={"train": shorter})
-    return train(prepared, settings)
+        settings = settings.updated(
+            {"train.max_seconds": (seconds := settings.train.max_seconds) and seconds * 2 / 3}
+        )
+    trained = train(prepared, settings)
+    return replace(trained, plan=plan | trained.plan)
 
 
 def _inspect(
@@ -113,7 +124,7 @@ def _profiled(
     """For a version of store format 1, from those of its files that are still there."""
     saved = champion.manifest["settings"]
     split = SplitSettings(**saved["split"] | {"group": saved["split"]["group"] or False})
-    settings = settings.model_copy(update={"seed": saved["seed"], "split": split})
+    settings = settings.updated({"seed": saved["seed"], "split": split})
     try:
         prepared = prepare(old, settings, workers)
     except InputError:
@@ -144,11 +155,10 @@ def _finished(
 ) -> Decision:
     """A model that will be served learns the latest rows too, which a time split kept for its test."""
     trained, learned = decision.challenger, NOT_TEST
-    assert trained and trained.on_every_row
+    assert trained
     tested = trained.model
-    if decision.promote and settings.split.time:
-        learned, result = LABELLED, trained.result | {"rows_learned": prepared.ingested.rows}
-        trained = replace(trained, model=trained.on_every_row(), result=result)
+    if decision.promote and (settings.split.time or settings.train.learn_test_rows):
+        trained, learned = learn_test_rows(trained, prepared), LABELLED
     with progress.stage("Summarising the rows"):
         profile = profile_of(tested, prepared, settings, learned, nights)
     return replace(decision, challenger=trained, profile=profile)

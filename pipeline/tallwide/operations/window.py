@@ -15,10 +15,10 @@ from tallwide.settings.conditions import Condition
 from tallwide.settings.schema import Settings
 
 
-def latest_rows(source: Source, settings: Settings, workers: Workers) -> Source:
+def latest_rows(source: Source, settings: Settings, workers: Workers) -> tuple[Source, Condition | None]:
     window, column = settings.retrain.window, settings.retrain.window_column or settings.split.time
     if window is None:
-        return source
+        return source, None
     if column is None:
         raise InputError("retrain.window needs retrain.window_column, or split.time.")
     source.schema.require(column, "retrain.window_column")
@@ -42,14 +42,14 @@ def latest_rows(source: Source, settings: Settings, workers: Workers) -> Source:
     if not (present := [value for value in latest if value is not None]):
         raise InputError(f"retrain.window_column {column!r} holds only nulls.")
     start = max(present) - length
-    inside = ScanFilter.of(Condition(column, ">", start), source.schema.types[column])
+    inside = ScanFilter.of(condition := Condition(column, ">", start), source.schema.types[column])
     spans = [
         span
         for it, value in zip(partitions, latest, strict=True)
         if value is not None and value > start
         for span in it.spans
     ]
-    return replace(source, spans=spans, filters=[*source.filters, inside])
+    return replace(source, spans=spans, filters=[*source.filters, inside]), condition
 
 
 def _latest(partition: Partition) -> Any:

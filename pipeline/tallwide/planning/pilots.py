@@ -1,70 +1,106 @@
-"""Quick fits on a sample."""
+"""Pilots: quick fits on a sample of the training rows, each scored on a quarter of the sample."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from tallwide.data.batch import NOT_TEST
+from tallwide.data.batch import Selection
 from tallwide.data.dataset import Dataset
-from tallwide.fitting.single import FitSpec, fit
+from tallwide.fitting.runner import FitRunner
+from tallwide.fitting.single import Fit, fit_single
+from tallwide.learners.base import FitSpec
 from tallwide.metrics.scores import Scores
-from tallwide.model.ensemble import Ensemble
-from tallwide.settings.schema import AugmentSettings, ModelSettings
+from tallwide.planning.parameters import choose_parameters
+from tallwide.planning.validation import validation_share
+from tallwide.settings.schema import AugmentSettings, ModelSettings, TrainSettings
+from tallwide.sizes import gathered_rows
 
-PILOT = ModelSettings(max_depth=5, learning_rate=0.35, params={"max_bin": 64, "subsample": 1.0})
-_VALIDATION = 0.25
+PILOT = ModelSettings(
+    max_depth=5, learning_rate=0.35, max_rounds=100, params={"max_bin": 64, "subsample": 1.0}
+)
+_SCORED_SHARE = 0.25
+_MOST_ROWS, _MOST_LABELS = 30_000, 75_000
+_LEAST_ROWS = 500
 _WIDE = 300
-_MOST_ROUNDS = 100
 
 
 @dataclass(frozen=True)
-class Flight:
-    """One pilot fit, and its scores on the sample's validation rows."""
-
-    model: Ensemble
+class PilotFit:
+    fit: Fit
     scores: Scores
     rows: int
-    converged: bool
+
+    @property
+    def loss(self) -> float:
+        return self.scores.loss.value
+
+    @property
+    def converged(self) -> bool:
+        return self.fit.details.get("rounds", 0) < 0.8 * PILOT.max_rounds
 
 
-def pilot_order(order: FitSpec) -> FitSpec:
-    plain = replace(
-        order,
-        target=order.target.plain,
-        steps=None,
-        rows=NOT_TEST,
-        learner=PILOT,
-        augment=AugmentSettings(),
-        block_rows=None,
-        most_rounds=_MOST_ROUNDS,
-    )
-    if len(order.columns) > _WIDE:
+class Pilots:
+    """No pilot runs twice, and the sample is drawn only if one runs."""
+
+    def __init__(self, spec: FitSpec, dataset: Dataset) -> None:
+        self.dataset, self.all_rows, self.rows = dataset, spec.rows, dataset.count(spec.rows)
+        self._columns, self._done = spec.columns, dict[str, PilotFit]()
+        self.sample = spec.rows.part(0, gathered_rows(len(self._columns)) / self.rows)
+        self.size = min(_MOST_ROWS, max(_MOST_LABELS // max(len(spec.target.classes), 1), 5_000))
+        """The usual number of rows for one pilot."""
+
+    @cached_property
+    def runner(self) -> FitRunner:
+        return FitRunner(self.dataset, [self.sample.with_unlabelled()], self._columns)
+
+    @property
+    def have_enough_rows(self) -> bool:
+        return self.rows >= _LEAST_ROWS and all(map(self.dataset.count, self.sample.fold(0, _SCORED_SHARE)))
+
+    def fits(self, specs: Sequence[FitSpec], sizes: Sequence[int] | None = None) -> list[PilotFit]:
+        self.run(specs, sizes)
+        return [self._done[_key(*it)] for it in zip(specs, sizes or [self.size] * len(specs), strict=True)]
+
+    def run(
+        self,
+        specs: Sequence[FitSpec],
+        sizes: Sequence[int] | None = None,
+        beside: Sequence[Callable[..., Any]] = (),
+    ) -> list[Any]:
+        """Runs the pilots that are new. Returns the results of the jobs `beside` them."""
+        pairs = zip(specs, sizes or [self.size] * len(specs), strict=True)
+        new = {_key(*it): partial(run_pilot, *it) for it in pairs if _key(*it) not in self._done}
+        jobs: list[Any] = [*beside, *new.values()]
+        results: list[Any] = self.runner.map(jobs)
+        self._done |= dict(zip(new, results[len(beside) :], strict=True))
+        return results[: len(beside)]
+
+
+def pilot_spec(spec: FitSpec, sample: Selection) -> FitSpec:
+    model = PILOT
+    if len(spec.columns) > _WIDE:
         # With few rows for each column, the time goes on the bins.
-        plain = plain.tuned(max_depth=4, params={"max_bin": 24})
-    return plain.validated_on(0, _VALIDATION)
-
-
-def flight(order: FitSpec, rows: int) -> Any:
-    """A job for `side_by_side`, on this many of the sample's training rows."""
-    return partial(_fly, order, rows)
-
-
-def sampled(order: FitSpec, rows: int, dataset: Dataset) -> FitSpec:
-    assert order.validation
-    return replace(
-        order,
-        rows=dataset.sample(order.rows, rows),
-        validation=dataset.sample(order.validation, max(rows // 4, 2_000)),
+        model = model.model_copy(update={"max_depth": 4, "params": model.params | {"max_bin": 24}})
+    plain = {"model": model, "train": TrainSettings(), "augment": AugmentSettings(), "split.validation": 0}
+    return FitSpec(
+        spec.target.plain, spec.predictors, spec.settings.updated(plain), *sample.fold(0, _SCORED_SHARE)
     )
 
 
-def _fly(order: FitSpec, rows: int, dataset: Dataset) -> Flight | None:
-    if not (order.validation and dataset.count(order.validation) and dataset.count(order.rows)):
-        return None
-    fitted = fit(small := sampled(order, rows, dataset), dataset)
-    return Flight(
-        fitted.model,
-        fitted.score(dataset, order.validation),
-        dataset.count(small.rows),
-        fitted.details.get("rounds", 0) < 0.8 * _MOST_ROUNDS,
-    )
+def fit_pilot(spec: FitSpec, size: int, dataset: Dataset) -> tuple[Fit, Selection]:
+    """And the rows that it learned."""
+    assert spec.validation
+    stopping = dataset.sample(spec.validation, round(size * validation_share(size, [])))
+    spec = replace(spec, rows=dataset.sample(spec.rows, size), validation=stopping)
+    return fit_single(spec.updated(choose_parameters(spec, dataset).values), dataset), spec.rows
+
+
+def run_pilot(spec: FitSpec, size: int, dataset: Dataset) -> PilotFit:
+    assert spec.validation
+    fitted, rows = fit_pilot(spec, size, dataset)
+    return PilotFit(fitted, fitted.model.score_rows(dataset, spec.validation), dataset.count(rows))
+
+
+def _key(spec: FitSpec, size: int) -> str:
+    return repr((spec.predictors, spec.settings.model.trend, spec.rows, spec.validation, size))

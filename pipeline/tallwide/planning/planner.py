@@ -1,103 +1,140 @@
-"""What the pilot fits decide: the start, the predictors to drop, and the rows to use."""
+"""Making a plan. Each choice is made only if the job leaves it open, and sees the choices before it."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from tallwide.data.batch import NOT_TEST
+from tallwide.data.dataset import Dataset
 from tallwide.data.prepare import PreparedTable
-from tallwide.fitting.single import FitSpec, all_side_by_side
-from tallwide.learners.smooth.backfitting import MOST_CLASSES
-from tallwide.learners.smooth.interactions import MOST_COLUMNS
-from tallwide.learners.trees.parameters import suits_a_trend
-from tallwide.planning.pilots import Flight, flight, pilot_order
-from tallwide.planning.rows import STEP, enough_rows
-from tallwide.planning.screening import chance_level, shown_by_more_rows
+from tallwide.execution.checkpoints import Checkpoints
+from tallwide.fitting.downsampling import downsampled
+from tallwide.fitting.runner import FitRunner
+from tallwide.learners import learner
+from tallwide.learners.base import FitSpec
+from tallwide.learners.trees.parameters import suits_a_trend, suits_leaf_refit
+from tallwide.planning.parameters import TREE_SIZES_FROM, choose_parameters, choose_tree_sizes
+from tallwide.planning.pilots import Pilots, pilot_spec
+from tallwide.planning.plan import Plan
+from tallwide.planning.rows import choose_majority, choose_max_rows
+from tallwide.planning.screening import choose_predictors, suspect_predictors
+from tallwide.planning.time_proxies import choose_time_features
+from tallwide.planning.trend import choose_trend, may_try_a_trend
+from tallwide.planning.validation import choose_folds, choose_refit, choose_validation
 from tallwide.settings.schema import Settings
 
-_PILOT_ROWS, _PILOT_LABELS = 30_000, 75_000
-_LEAST_ROWS = 500
-_LEAST_EVENTS = 1_000
-_TREND_GAIN = 0.01
-"""A trend that gains less on a sample may lose on many rows, where trees must undo its errors."""
-_TIE = 0.0005
+_UNTRIED = "not tried for this job and table"
 
 
 @dataclass(frozen=True)
-class Advice:
-    dropped: list[str] = field(default_factory=list)
-    trend: bool = False
-    sharp: bool = False
-    """A trend was tried, and did not pay."""
-    rows: int | None = None
-    """Training rows beyond these would not measurably help."""
+class Questions:
+    """What a job leaves for pilot fits to answer. Jobs with equal questions get equal answers."""
+
+    time: bool
+    predictors: bool
+    trend: bool
+    refit_leaves: bool
+    max_rows: bool
+    start_with_trend: bool
+    given: str
+    """The other settings that the pilots follow."""
+
+    @classmethod
+    def of(cls, spec: FitSpec) -> "Questions":
+        model, train, steps = spec.settings.model, spec.settings.train, spec.settings.preprocess.steps
+        boosted, classes = model.kind == "boosted", len(spec.target.classes)
+        may_refit = learner(model.kind).validates(model.of_member(0)) and suits_leaf_refit(model, classes)
+        # A column can change an effect without predicting the outcome, and steps choose their own columns.
+        screens = not (steps or spec.settings.uplift.treatment)
+        return cls(
+            time=spec.calendar is not None and train.predictors != "all",
+            predictors=train.predictors == "auto" and screens and len(spec.predictors.names) > 1,
+            trend=boosted and model.trend is None and suits_a_trend(model) and may_try_a_trend(spec),
+            refit_leaves=boosted and model.refit_leaves is None and may_refit and may_try_a_trend(spec),
+            max_rows=boosted and train.rows == "auto" and train.max_rows is None and not spec.target.serial,
+            start_with_trend=bool(model.trend),
+            given=repr((steps, train.predictors, train.date_parts, train.majority, train.rows)),
+        )
 
 
-def scout(
-    order: FitSpec, prepared: PreparedTable, settings: Settings, sample: Any, sample_rows: int
-) -> Advice:
-    """`sample` is a gathered sample of the rows that are not test rows."""
-    dataset, pilot, names = prepared.dataset, pilot_order(order), order.predictors.names
-    rows, as_set = dataset.count(NOT_TEST), Advice(trend=bool(settings.model.trend))
-    size = min(_PILOT_ROWS, max(_PILOT_LABELS // max(len(prepared.class_rows), 1), 5_000))
-    screening, trending, limiting = _open_questions(order, prepared, settings, sample_rows, size)
-    if sample_rows < _LEAST_ROWS or not (screening or trending or limiting):
-        return as_set
+def make_plan(spec: FitSpec, dataset: Dataset, piloted: Plan | None = None) -> Plan:
+    """Every choice but those that validation rows make during the fit. `piloted` is `plan_by_pilots`'s."""
+    plan = piloted or plan_by_pilots(spec, dataset)
+    dataset = downsampled(spec.updated(plan.values), dataset)[0]
+    for choose in (
+        choose_folds,
+        choose_validation,
+        choose_refit,
+        choose_tree_sizes,
+        choose_parameters,
+        unpiloted,
+    ):
+        plan |= choose(spec.updated(plan.values), dataset)
+    return plan
 
-    def run(jobs: dict[Any, Any]) -> dict[Any, Any]:
-        return dict(zip(jobs, all_side_by_side(dataset.workers, sample, jobs.values()), strict=True))
 
-    starts = (False, True) if trending else (as_set.trend,)
-    jobs: dict[Any, Any] = {"chance": partial(chance_level, pilot, size, rows)} if screening else {}
-    first = run(jobs | {trend: flight(pilot.tuned(trend=trend), size) for trend in starts})
-    if (plain := first[starts[0]]) is None:
-        return as_set
-    trend = _clearly_better(first[True], plain) if trending else as_set.trend
-    pilot, with_all = pilot.tuned(trend=trend), first[trend]
-
-    candidates = first.get("chance", []) if with_all.scores.loss.high < with_all.scores.constant_loss else []
-    if candidates and rows > 2 * plain.rows:
-        shown = shown_by_more_rows(plain.model, dataset, skipped=2 * plain.rows / rows)
-        candidates = [[name for name in each if name not in shown] for each in candidates]
-    candidates = [list(each) for each in dict.fromkeys(map(tuple, candidates)) if each]
-    orders = [pilot.on(list(set(names) - set(dropped))) for dropped in candidates]
-    # The learning curve is measured beside the boldest drop, and holds only if that stands.
-    sizes = {"more": STEP * size, "fewer": size // STEP} if limiting and with_all.converged else {}
-    trials = {index: flight(each, size) for index, each in enumerate(orders)}
-    jobs = {name: flight((*orders, pilot)[0], count) for name, count in sizes.items()}
-    second = run(jobs | ({0: trials.pop(0)} if trials else {}))
-
-    # The validation loss has the last word: many weak predictors can each look like chance and still add up.
-    most = (1 + _TIE) * with_all.scores.loss.value
-    second |= run(trials) if trials and second[0].scores.loss.value > most else {}
-    harmless = [it for it in range(len(orders)) if it in second and second[it].scores.loss.value <= most]
-    advice = Advice(candidates[harmless[0]] if harmless else [], trend, trending and not trend)
-    curve = [second["fewer"], second.get(0, with_all), second["more"]] if sizes else []
-    if not curve or (orders and 0 not in harmless) or not all(it.converged for it in curve):
-        return advice
-    return replace(
-        advice, rows=enough_rows([it.rows for it in curve], [it.scores.loss.value for it in curve], rows)
+def run_pilots(specs: Sequence[FitSpec], dataset: Dataset, checkpoints: Checkpoints) -> list[Plan]:
+    """`plan_by_pilots` for each spec, once for all that ask the same of the same rows."""
+    keys = [repr((it.rows, Questions.of(it))) for it in specs]
+    plans = {key: Plan.model_validate_json(saved) for key in set(keys) if (saved := checkpoints.read(key))}
+    new = {key: spec for key, spec in zip(keys, specs, strict=True) if key not in plans}
+    jobs = [partial(plan_by_pilots, it) for it in new.values()]
+    # A lone spec's pilots can run side by side themselves.
+    runner = (
+        FitRunner(dataset, [it.rows.with_unlabelled() for it in new.values()], specs[0].columns)
+        if jobs[1:]
+        else None
     )
+    for key, plan in zip(new, runner.map(jobs) if runner else [job(dataset) for job in jobs], strict=True):
+        plans[key] = plan
+        checkpoints.write(plan.model_dump_json().encode(), key)
+    return [plans[key] for key in keys]
 
 
-def _open_questions(
-    order: FitSpec, prepared: PreparedTable, settings: Settings, sample_rows: int, size: int
-) -> tuple[bool, bool, bool]:
-    """Whether the predictors, the trend and the rows are ours to decide. A job that lists steps has
-    decided."""
-    model, train, columns = settings.model, settings.train, len(order.predictors.names)
-    rows, classes = prepared.dataset.count(NOT_TEST), prepared.class_rows
-    tuned = model.kind == "boosted" and not (model.rounds or order.steps)
-    trending = tuned and model.trend is None and not model.max_depth and suits_a_trend(model)
-    limiting = (
-        tuned and train.rows == "auto" and not settings.split.time and rows > 2 * sample_rows > 4 * size
-    )
-    return (
-        train.predictors == "auto" and columns > 1 and not order.steps,
-        trending and len(classes) <= MOST_CLASSES and columns <= MOST_COLUMNS,
-        limiting and min(classes, default=rows) / rows * sample_rows >= _LEAST_EVENTS,
-    )
+def plan_by_pilots(spec: FitSpec, dataset: Dataset) -> Plan:
+    """The choices that cost fits."""
+    ask, plan = Questions.of(spec), choose_majority(spec, dataset)
+    pilots = Pilots(spec, downsampled(spec.updated(plan.values), dataset)[0])
+    if ask.time:
+        plan |= choose_time_features(spec, pilots)
+    if not pilots.have_enough_rows:
+        return plan
+    pilot = pilot_spec(spec.updated(plan.values), pilots.sample)
+    plain, smooth = (pilot.updated({"model.trend": it}) for it in (False, True))
+    pilot = smooth if ask.start_with_trend else plain
+    about_leaves = ask.refit_leaves and bool(pilots.rows >= TREE_SIZES_FROM or spec.settings.model.tree_sizes)
+    about_trend = ask.trend or about_leaves
+    # These first fits do not depend on each other, so they run side by side.
+    screening = [partial(suspect_predictors, plain, pilots.sample, pilots.size, pilots.rows)] * ask.predictors
+    suspects = pilots.run([plain, smooth] if about_trend else [pilot] * ask.predictors, beside=screening)
+    if about_trend:
+        plan |= choose_trend(pilots.fits([plain, smooth]), ask.trend, about_leaves)
+        pilot = smooth if plan.values.get("model.trend") else pilot
+    if ask.predictors:
+        plan |= choose_predictors(pilot, suspects[0], pilots)
+        pilot = pilot.on(plan.values["train.predictors"])
+    return plan | choose_max_rows(pilot, pilots) if ask.max_rows else plan
 
 
-def _clearly_better(first: Flight, second: Flight) -> bool:
-    return first.scores.loss_less(second.scores).high < -_TREND_GAIN * second.scores.loss.value
+def table_readings(prepared: PreparedTable, settings: Settings) -> Plan:
+    """The choices that had to be made before the rows could be split."""
+    target, split, entities, plan = prepared.target, settings.split, prepared.facts.entities, Plan()
+    if not settings.data.task:
+        plan |= Plan.of("data.task", target.task, "read from the target's values")
+    if len(target.classes) == 2 and settings.data.event is None and settings.uplift.response is None:
+        plan |= Plan.of("data.event", target.class_names[1], "the higher, the yes, or else the rarer class")
+    if split.group is None and split.entity is None and not split.time:
+        reason = "rows that share these look like one entity" if entities else "no rows look like one entity"
+        plan |= Plan.of("split.entity", entities.columns if entities else [], reason)
+    return plan
+
+
+def unpiloted(spec: FitSpec, dataset: Dataset) -> Plan:
+    """What no pilot settled takes its plainest value, so that the plan leaves nothing open."""
+    model, train, plan = spec.settings.model, spec.settings.train, Plan()
+    if train.predictors == "auto":
+        plan |= Plan.of("train.predictors", spec.predictors.names, "screening was " + _UNTRIED)
+    if train.max_rows is None:
+        plan |= Plan.of("train.max_rows", False, "a limit was " + _UNTRIED)
+    if model.kind == "boosted" and model.trend is None:
+        plan |= Plan.of("model.trend", False, _UNTRIED)
+    return plan

@@ -1,42 +1,59 @@
-"""Finding predictors that do no better than permuted copies of themselves."""
+"""`train.predictors = "auto"`: leaving out predictors that do no better than permuted copies."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from tallwide.augment.permute import Permutation, copy_name
-from tallwide.data.batch import NOT_TEST, Batch
-from tallwide.data.dataset import Dataset, LocalDataset
-from tallwide.fitting.single import FitSpec, fit
+from tallwide.data.batch import Batch, Selection
+from tallwide.data.dataset import Dataset
+from tallwide.learners.base import FitSpec
 from tallwide.learners.smooth.additive import CELLS, Grid
 from tallwide.learners.smooth.backfitting import smooth_features
 from tallwide.learners.smooth.interactions import pair_evidence
 from tallwide.model.ensemble import Ensemble
-from tallwide.planning.pilots import sampled
+from tallwide.planning.pilots import Pilots, fit_pilot
+from tallwide.planning.plan import Plan
 
+BY_CHANCE = "no better than chance"
 _LEAST_EVIDENCE = 100
 _MORE_ROWS, _MORE_CELLS = 300_000, 100_000_000
 _MANY_MORE = 5
 _BINS = 8
-_BY_CHANCE = 0.002
+_SIGNIFICANT = 0.002
+_TIE = 0.0005
 
 
-def chance_level(order: FitSpec, size: int, rows: int, dataset: LocalDataset) -> list[list[str]]:
-    """Sets of predictors to try dropping, the boldest first. The pool is a sample of `rows` rows."""
-    order, kinds = sampled(order, size, dataset), order.predictors.kinds
-    size = dataset.count(order.rows)
-    batch = dataset.batch.take(slice(2 * size))
+def choose_predictors(pilot: FitSpec, suspects: list[list[str]], pilots: Pilots) -> Plan:
+    """A pilot has the last word: many weak predictors can each look like chance and still add up."""
+    (with_all,), names = pilots.fits([pilot]), pilot.predictors.names
+    suspects = suspects if with_all.scores.loss.high < with_all.scores.constant_loss else []
+    if suspects and pilots.rows > 2 * with_all.rows:
+        unseen = pilots.all_rows.part(2 * with_all.rows / pilots.rows, 1)
+        shown = _shown_by_more_rows(with_all.fit.model, pilots.dataset, unseen)
+        suspects = [[name for name in each if name not in shown] for each in suspects]
+    for dropped in map(set, filter(None, suspects)):
+        kept = [name for name in names if name not in dropped]
+        if pilots.fits([pilot.on(kept)])[0].loss <= (1 + _TIE) * with_all.loss:
+            plan = Plan.of("train.predictors", kept, f"{len(dropped):,} did no better than shuffled copies")
+            return plan | Plan(left_out={name: BY_CHANCE for name in names if name in dropped})
+    return Plan.of("train.predictors", names, "no pilot did as well with fewer")
+
+
+def suspect_predictors(
+    pilot: FitSpec, sample: Selection, size: int, rows: int, dataset: Dataset
+) -> list[list[str]]:
+    """Sets of predictors to try dropping, the boldest first. The `sample` is of `rows` rows."""
+    size, names = min(size, dataset.count(pilot.rows)), pilot.predictors.names
+    batch = dataset.on_sample(lambda it: it, sample, pilot.columns, 2 * size)
     is_sample = rows > len(batch)
-    if not dataset.count(order.rows) or (
-        is_sample and _unusual_rows(batch[order.target.name]) < 3 * _LEAST_EVIDENCE
-    ):
+    if is_sample and _unusual_rows(batch[pilot.target.name]) < 3 * _LEAST_EVIDENCE:
         return []
-    sources = {copy_name(name): name for name in kinds}
-    doubled = replace(order, predictors=order.predictors.with_copies(sources))
+    sources = {copy_name(name): name for name in names}
     permutation = Permutation(batch.columns, sources)
-    fitted = fit(doubled, dataset.transformed(permutation))
-    gains, paired = fitted.gains, _in_hidden_pairs(fitted.model, permutation.applied(batch), set(kinds))
+    doubled = pilot.with_copies(sources)
+    fitted, _ = fit_pilot(doubled, size, dataset.transformed(permutation))
+    gains, paired = fitted.gains, _in_hidden_pairs(fitted.model, permutation.applied(batch), set(names))
     chance = {name: gains.get(copy, 0.0) for copy, name in sources.items() if name in gains}
     # A sample cannot judge a column that seldom leaves its usual value.
     judged = [name for name in chance if not is_sample or _unusual_rows(batch[name]) >= _LEAST_EVIDENCE]
@@ -52,21 +69,21 @@ def chance_level(order: FitSpec, size: int, rows: int, dataset: LocalDataset) ->
     return [names for names in (boldest, bold, careful) if 0 < len(names) < len(chance)]
 
 
-def shown_by_more_rows(model: Ensemble, dataset: Dataset, skipped: float) -> set[str]:
+def _shown_by_more_rows(model: Ensemble, dataset: Dataset, rows: Selection) -> set[str]:
     """Columns too weak for a pilot to see, which explain its residuals on many more rows than it had."""
     from scipy.special import chdtrc
 
     recipe = model.members[0].recipe
-    grid = dataset.on_sample(partial(_grid, model), NOT_TEST, model.predictors, 2_000)
+    grid = dataset.on_sample(partial(_grid, model), rows, model.predictors, 2_000)
     size = min(_MORE_ROWS, _MORE_CELLS // len(model.predictors))
-    rows = NOT_TEST.part(skipped, skipped + size / dataset.count(NOT_TEST))
+    rows = rows.part(0, size / max(dataset.count(rows), 1))
     if (found := dataset.summarise(partial(_binned_residuals, model, grid), rows, model.columns)) is None:
         return set()
     (counts, sums), squares = found
     sums -= counts * sums[0].sum() / counts[0].sum()
     statistic = (sums**2 / counts.clip(1)).sum(axis=1) / (squares / counts[0].sum() or 1)
     chances = chdtrc(((counts > 0).sum(axis=1) - 1).clip(1), statistic)
-    return {recipe.feature_columns[index] for index in grid.features[chances < _BY_CHANCE]}
+    return {recipe.feature_columns[index] for index in grid.features[chances < _SIGNIFICANT]}
 
 
 def _grid(model: Ensemble, batch: Batch) -> Grid:

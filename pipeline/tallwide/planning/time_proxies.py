@@ -5,73 +5,82 @@ and wrong after a passing one.
 """
 
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
-from tallwide.data.batch import NOT_TEST
 from tallwide.data.calendar_columns import Calendar
-from tallwide.data.dataset import Dataset
-from tallwide.data.prepare import PreparedTable
-from tallwide.fitting.single import FitSpec, all_side_by_side, fit
-from tallwide.planning.pilots import pilot_order
-from tallwide.preprocess.learn import Feature, Predictors
+from tallwide.learners.base import FitSpec
+from tallwide.planning.pilots import Pilots, pilot_spec
+from tallwide.planning.plan import Plan
+from tallwide.preprocess.calendar import DATE_PARTS
 
+MISLEADING = "a stand-in for time that did not help on later rows"
 _PILOT_ROWS, _LEAST_ROWS = 20_000, 200
 _SPANS = ((0.0, 0.08), (0.08, 0.3))
 """Of the latest rows. The short one sees a recent change that the long one cannot."""
 _WORTH_KEEPING = 0.01
-_SEASONS_REPEAT_AFTER = 400 * 86_400e6
-_YEARLY = ("day_of_year", "iso_week", "month", "quarter")
 _DATING = ("day_of_year", "iso_week", "day")
 _SEASONAL = ("month", "quarter")
+_YEARLY = ("day_of_year", "iso_week", *_SEASONAL)
+
+Feature = tuple[str, str | None]
+"""A time column and one of its parts, or another column and `None`."""
 
 
-def misleading_features(order: FitSpec, prepared: PreparedTable, sample: Any) -> list[Feature]:
-    """The most that can go at no cost on later rows."""
-    splitter, calendar = prepared.splitter, prepared.facts.calendar
-    assert splitter.times is not None
-    span = np.ptp(splitter.times[splitter.times < splitter.test_from])
-    first_year = splitter.split.time in calendar.times and span < _SEASONS_REPEAT_AFTER
-    choices = _choices(order.predictors, calendar, bool(first_year))
-    if len(choices) < 2 or splitter.validate_by_row or prepared.dataset.count(NOT_TEST) < _LEAST_ROWS:
-        return []
-    pilots = [pilot_order(replace(order, predictors=order.predictors.without(it))) for it in choices]
-    jobs = [partial(_later_loss, pilot, *span) for pilot in pilots for span in _SPANS]
-    losses = np.reshape(all_side_by_side(prepared.dataset.workers, sample, jobs), (len(choices), -1))
+def choose_time_features(spec: FitSpec, pilots: Pilots) -> Plan:
+    """As many go as can at no cost on later rows."""
+    assert spec.calendar
+    plans = [_without(spec, it) for it in _candidates(spec, spec.calendar)]
+    plans = [
+        it
+        for index, it in enumerate(plans)
+        if it not in plans[:index] and spec.updated(it.values).predictors.names
+    ]
+    spans = [(pilots.sample.fold(0, high)[0], pilots.sample.fold(low, high)[1]) for low, high in _SPANS]
+    spans = [it for it in spans if all(map(pilots.dataset.count, it))]
+    if len(plans) < 2 or not spans or pilots.rows < _LEAST_ROWS:
+        return _without(spec, [])
+    tried = [
+        replace(pilot_spec(spec.updated(plan.values), pilots.sample), rows=earlier, validation=later)
+        for plan in plans
+        for earlier, later in spans
+    ]
+    losses = np.reshape([it.loss for it in pilots.fits(tried, [_PILOT_ROWS] * len(tried))], (len(plans), -1))
     relative = ((losses + 1e-300) / (losses.min(axis=0) + 1e-300)).mean(axis=1)
-    return choices[np.flatnonzero(relative <= (1 + _WORTH_KEEPING) * relative.min())[-1]]
+    return plans[np.flatnonzero(relative <= (1 + _WORTH_KEEPING) * relative.min())[-1]]
 
 
-def _choices(predictors: Predictors, calendar: Calendar, first_year: bool) -> list[list[Feature]]:
-    """Nothing; what never comes back; then what picks out a date; then the seasons."""
-    names = predictors.names
-    times = [it for it in calendar.advancing if it in calendar.times and it in names]
+def _candidates(spec: FitSpec, calendar: Calendar) -> list[list[Feature]]:
+    """To leave out: nothing; what never comes back; then what picks out a date; then the seasons."""
+    times = [it for it in calendar.advancing if it in calendar.times and it in spec.predictors.names]
 
     def features(parts: tuple[str, ...], *own: str) -> list[Feature]:
-        columns = [name for name, part in calendar.cyclic.items() if part in parts and name in names]
+        columns = [name for name, part in calendar.cyclic.items() if part in parts]
         return [*((name, part) for name in times for part in own), *((name, None) for name in columns)]
 
     # Until a year has come round, its parts only repeat the time itself, and then jump back at New Year.
-    unproven = features(_YEARLY, "day of year", "month") if first_year else []
-    advancing: list[Feature] = [(name, None) for name in calendar.advancing if name in names]
+    unproven = features(_YEARLY, "day of year", "month") if calendar.first_year else []
+    advancing: list[Feature] = [(name, "time" if name in times else None) for name in calendar.advancing]
     steps = (
         unproven if times else [],
         advancing + unproven,
         features(_DATING, "day of year"),
         features(_SEASONAL, "month"),
     )
-    choices = [list(dict.fromkeys(it)) for it in accumulate(steps)]
-    distinct = [it for index, it in enumerate(choices) if it not in choices[:index]]
-    return [it for it in distinct if predictors.without(it).names]
+    return list(accumulate(steps))
 
 
-def _later_loss(pilot: FitSpec, low: float, high: float, dataset: Dataset) -> float:
-    earlier, later = NOT_TEST.within(high, 1), NOT_TEST.within(low, high)
-    if not (dataset.count(earlier) and dataset.count(later)):
-        return 0.0
-    later = dataset.sample(later, _PILOT_ROWS // 4)
-    fitted = fit(replace(pilot, rows=dataset.sample(earlier, _PILOT_ROWS), validation=later), dataset)
-    return fitted.score(dataset, later).loss.value
+def _without(spec: FitSpec, features: list[Feature]) -> Plan:
+    """Only as far as the job leaves them open."""
+    train, kinds, plan = spec.settings.train, spec.predictors.kinds, Plan()
+    given = train.date_parts or {}
+    times = [name for name in kinds if kinds[name] == "time" and name not in given]
+    if parts := {name: [it for it in DATE_PARTS if (name, it) not in features] for name in times}:
+        plan |= Plan.of("train.date_parts", parts | given, "pilots did no better on later rows with others")
+    if train.predictors == "auto" and (
+        dropped := {name: MISLEADING for name in kinds if (name, None) in features}
+    ):
+        kept = [name for name in kinds if name not in dropped]
+        plan |= Plan.of("train.predictors", kept, "the others only tell the time") | Plan(left_out=dropped)
+    return plan

@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 from tallwide.data.batch import Columns
 from tallwide.data.values import local_times
 
-# The length of each part's cycle. The time itself is the trend.
+# The length of each part's cycle.
 PARTS = {"month": 12.0, "day of week": 7.0, "day of year": 365.25, "hour": 24.0}
+DATE_PARTS = ("time", *PARTS)
 
 
 def part_name(column: str, part: str | None) -> str:

@@ -1,7 +1,7 @@
 """Learning a recipe: a bounded sample fixes the bins, and one pass over the training rows fills them in."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -11,7 +11,7 @@ from tallwide.data.dataset import Dataset
 from tallwide.data.roles import is_identifier
 from tallwide.data.schema import Kind
 from tallwide.data.target import Target
-from tallwide.preprocess.calendar import PARTS, part_name, with_parts
+from tallwide.preprocess.calendar import DATE_PARTS, PARTS, part_name, with_parts
 from tallwide.preprocess.levels import LevelPlan, fold_keys, level_amounts
 from tallwide.preprocess.numbers import MAX_CUTS, NumberPlan
 from tallwide.preprocess.outcome import OutcomePlan, OutcomeSums
@@ -20,38 +20,31 @@ from tallwide.preprocess.step import Stage, Step, apply_steps, sample_rows
 from tallwide.settings.schema import AugmentSettings
 from tallwide.summaries import Extent
 
-Feature = tuple[str, str | None]
-"""A column, and a part of its date or `None` for its own value."""
-
 
 @dataclass(frozen=True)
 class Predictors:
     kinds: Mapping[str, Kind]
     zones: Mapping[str, str | None]
-    hidden: tuple[Feature, ...] = ()
+    date_parts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each time column that does not give them all."""
 
     @property
     def names(self) -> list[str]:
         return list(self.kinds)
 
     def with_copies(self, sources: Mapping[str, str]) -> "Predictors":
-        kinds = {copy: self.kinds[name] for copy, name in sources.items()}
-        zones = {copy: self.zones.get(name) for copy, name in sources.items()}
-        hidden = ((copy, part) for copy, name in sources.items() for it, part in self.hidden if it == name)
-        return Predictors({**self.kinds, **kinds}, {**self.zones, **zones}, (*self.hidden, *hidden))
+        def copied(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {**values, **{copy: values[name] for copy, name in sources.items() if name in values}}
 
-    def only(self, names: Sequence[str]) -> "Predictors":
+        return Predictors(copied(self.kinds), copied(self.zones), copied(self.date_parts))
+
+    def only(self, names: Iterable[str]) -> "Predictors":
         kept = set(names)
         return replace(self, kinds={name: kind for name, kind in self.kinds.items() if name in kept})
 
-    def without(self, features: Sequence[Feature]) -> "Predictors":
-        """A time column stays, for its other parts."""
-        names = [name for name, kind in self.kinds.items() if kind == "time" or (name, None) not in features]
-        return replace(self.only(names), hidden=(*self.hidden, *features))
-
 
 @dataclass(frozen=True)
-class _Plan:
+class _Unfitted:
     steps: tuple[Step, ...]
     outcome: OutcomePlan
     noise: Noise
@@ -132,7 +125,7 @@ def _plan(
     rows: int,
     most_cuts: int | None,
     sample: Batch,
-) -> _Plan:
+) -> _Unfitted:
     """The steps turn the `stored` predictors into those `made`."""
     if identifiers is None:
         identifiers = _identifiers(stored.kinds, sample.columns)
@@ -147,7 +140,7 @@ def _plan(
         )
         for name, kind in kinds.items()
         for part in [None, *(PARTS if kind == "time" else [])]
-        if kind != "text" and (name, part) not in stored.hidden
+        if kind != "text" and (part or "time") in stored.date_parts.get(name, DATE_PARTS)
     ]
     levels = [LevelPlan.of(name, sample[name], rows) for name, kind in kinds.items() if kind == "text"]
-    return _Plan(steps, OutcomePlan.of(target, sample), noise, numbers, levels, zones, identifiers)
+    return _Unfitted(steps, OutcomePlan.of(target, sample), noise, numbers, levels, zones, identifiers)

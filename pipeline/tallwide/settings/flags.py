@@ -35,3 +35,26 @@ FLAGS = {
     "kind": Flag("schedule.kind", "KIND", "cron (the default), systemd or kubernetes"),
     "out": Flag("out", "DIR", "the folder to write"),
 }
+
+_CLUSTER = ("workers", "memory_limit", "scheduler")
+_ROLES = ("target", "drop", "filter", "task", "event", "weight", "split_column", "time_column", "group")
+_FITTING = (*_ROLES, "model", "seed", *_CLUSTER, "out")
+FLAGS_OF = {
+    "demo": ("seed", *_CLUSTER, "out"),
+    "inspect": _ROLES,
+    "train": (*_FITTING, "treatment", "control"),
+    "compare": _FITTING,
+    "predict": ("filter", *_CLUSTER, "out"),
+    "evaluate": ("group", "time_column", "filter", *_CLUSTER, "out"),
+    "size": ("segment", *_FITTING),
+    "noise": ("on", *_FITTING),
+    "variance": ("target", "factor", "filter", *_CLUSTER, "out"),
+    "bins": _FITTING,
+    "local": ("segment", *_FITTING),
+    "submit": (*_CLUSTER, "out"),
+    "jobs": ("scheduler",),
+    "retrain": _CLUSTER,
+    "schedule": ("kind",),
+    "models": (),
+}
+"""Of each command, and of the Python function with its name."""

@@ -1,8 +1,9 @@
 """Every setting, with its default and its meaning."""
 
 import shlex
+from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Required, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +14,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from typing_extensions import TypedDict
 
 from tallwide.settings import catalogue
 from tallwide.settings.conditions import Condition, parse_conditions
@@ -35,6 +37,8 @@ Kind = Annotated[str, AfterValidator(partial(catalogue.known, catalogue.LEARNERS
 _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str | int | float) else value)
 Names = Annotated[list[str], _ONE_OR_MANY]
 NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, le=1)]
+DatePart = Literal["time", "month", "day of week", "day of year", "hour"]
 Matrix = dict[str, dict[str, float | Literal["value", "-value"]]]
 
 
@@ -97,13 +101,18 @@ class SplitSettings(SettingsSection):
     group: str | Literal[False] | None = None
     """Keep rows that share this column's value on one side. Unset, rows of one entity are found and kept
     together; `false` splits row by row."""
-    validation: float | None = Field(None, gt=0, le=0.5)
-    """The share of the other rows that decides when to stop. Unset, it suits the table's size."""
+    entity: Names | None = None
+    """Predictors that together identify an entity, whose rows stay on one side. Unset, they are sought."""
+    validation: float | None = Field(None, ge=0, le=0.5)
+    """The share of the other rows that each fit holds out, to decide when to stop and to set the prediction
+    intervals. Unset, it suits the table's size."""
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
         if self.time and (self.group or self.column):
             raise ValueError("split.time cannot be combined with split.group or split.column; choose one")
+        if self.entity and (self.time or self.group):
+            raise ValueError("split.entity cannot be combined with split.time or split.group; choose one")
         return self
 
 
@@ -136,18 +145,59 @@ class LossSettings(SettingsSection):
         return self
 
 
+class TreeParameters(TypedDict, total=False):
+    """The XGBoost parameters that may change as boosting goes on."""
+
+    learning_rate: Share
+    grow_policy: Literal["depthwise", "lossguide"]
+    max_leaves: Annotated[int, Field(ge=0)]
+    max_depth: Annotated[int, Field(ge=1, le=24)]
+    min_child_weight: NonNegative
+    colsample_bytree: Share
+    colsample_bynode: Share
+
+
+class BoostingStage(TreeParameters, total=False):
+    rounds: Required[Annotated[int, Field(ge=1)]]
+    refit_leaves: bool
+
+
+class MemberSettings(TypedDict, total=False):
+    rounds: Annotated[int, Field(ge=1)]
+    schedule: list[BoostingStage]
+    warmup_rounds: Annotated[int, Field(ge=0)]
+    penalty: NonNegative
+    params: dict[str, Any]
+
+
 class ModelSettings(SettingsSection):
     kind: Kind = "boosted"
     """The learner: `boosted`, `forest`, `tree`, `linear`, `elastic_net`, `pls`, `additive`, `svm`, `neural`
     or `knn`."""
     rounds: int | None = Field(None, ge=1)
     """Boosting rounds, or a forest's trees. When set, there is no early stopping."""
+    max_rounds: int = Field(5_000, ge=1)
+    """The most rounds that early stopping may reach."""
     max_depth: int | None = Field(None, ge=1, le=24)
-    """The depth of each tree. Unset, it suits the table's size."""
+    """The greatest depth of a tree. Unset, it suits the table's size."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     """The shrinkage of each round. Unset, it suits the table's size."""
     trend: bool | None = None
-    """Start boosting from smooth curves and their products. Unset, `train` tries both on a sample."""
+    """Start boosting from smooth curves and their products. Unset, pilot fits try both."""
+    tree_sizes: bool | dict[Literal["small", "medium", "large"], TreeParameters] | None = None
+    """Let validation rows choose among three sizes of tree while boosting. A table changes their parameters.
+    Unset, from 50,000 training rows."""
+    refit_leaves: bool | None = None
+    """Let boosting refit the leaves of its first trees together. Unset, if pilot fits gain nothing from a
+    trend."""
+    schedule: list[BoostingStage] | None = None
+    """Boost in these stages, with no early stopping. Each has `rounds` and the tree parameters that change,
+    and may end with `refit_leaves`. The other `model` settings override a stage's."""
+    warmup_rounds: int | None = Field(None, ge=0)
+    """How many of the schedule's rounds grow on the first block of rows, before the blocks take turns."""
+    members: list[MemberSettings] | None = None
+    """For each of `train.folds` in turn, its own `rounds`, `schedule`, `warmup_rounds`, `penalty` or
+    `params`. The other `model` settings override a member's."""
     penalty: NonNegative | None = None
     """A linear model's ridge penalty on scaled features. Unset, validation rows choose it."""
     objective: str | None = None
@@ -155,21 +205,53 @@ class ModelSettings(SettingsSection):
     params: dict[str, Any] = {}
     """The learner's own options. For trees, XGBoost parameters, which pass through."""
 
+    def of_member(self, index: int) -> "ModelSettings":
+        own: Any = self.members[index % len(self.members)] if self.members else {}
+        unset = {name: value for name, value in own.items() if getattr(self, name) is None}
+        return self.model_copy(
+            update=unset | {"params": own.get("params", {}) | self.params, "members": None}
+        )
+
 
 class TrainSettings(SettingsSection):
     rows: Literal["auto", "all"] = "auto"
     """`auto` uses the rows that measurably help; `all` uses every training row."""
-    predictors: Literal["auto", "all"] = "auto"
-    """`auto` drops predictors that do no better than permuted copies; `all` keeps them."""
+    max_rows: Annotated[int, Field(ge=1)] | Literal[False] | None = None
+    """The most training rows for one fit, or `false` for no limit. Unset, `rows = "auto"` reads a limit from
+    the learning curve."""
+    predictors: Literal["auto", "all"] | list[str] = "auto"
+    """`auto` drops predictors that do no better than permuted copies; `all` keeps them. A list names those to
+    use, and unlike `data.columns` leaves the split as it was."""
+    date_parts: dict[str, list[DatePart]] | None = None
+    """The features to make from a time column: `{at = ["time", "month", "day of week", "day of year",
+    "hour"]}`. Unset, all of them, less any that a time split shows to mislead."""
     block_rows: int | None = Field(None, ge=100)
     """The most rows in the cluster's memory at once. Unset, about 400 MB of them."""
     max_seconds: float | None = Field(None, gt=0)
     """Stop adding trees after about this long, and keep those grown so far."""
     folds: int | None = Field(None, ge=1, le=20)
     """Average this many models, each validated on another fold. Unset: 5 or 10 on small tables, else 1."""
-    majority: Annotated[float, Field(ge=1)] | None = None
-    """Sample the commonest class down to this many rows for each other row; probabilities are corrected.
-    Unset, `rows = "auto"` does so on large, severely imbalanced tables."""
+    majority: Annotated[float, Field(ge=1)] | Literal[False] | None = None
+    """Sample the commonest class down to this many rows for each other row, and correct the probabilities.
+    `false` keeps them all. Unset, `rows = "auto"` does so on large, severely imbalanced tables."""
+    refit: bool | None = None
+    """Fit again with the validation rows included, repeating the first fit's choices. Unset, with a time
+    split."""
+    learn_test_rows: bool = False
+    """After the test, fit once more on every row. The metrics are of the model before that."""
+
+
+class BlendSettings(SettingsSection):
+    model: ModelSettings = ModelSettings()
+    preprocess: PreprocessSettings = PreprocessSettings()
+    train: TrainSettings = TrainSettings()
+    validation: float | None = Field(None, ge=0, le=0.5)
+
+    @classmethod
+    def of(cls, job: "Settings") -> "BlendSettings":
+        return cls(
+            model=job.model, preprocess=job.preprocess, train=job.train, validation=job.split.validation
+        )
 
 
 class AugmentSettings(SettingsSection):
@@ -381,6 +463,9 @@ class Settings(SettingsSection):
     """The folder to write."""
     overwrite: bool = False
     """Replace `out`, if tallwide wrote it."""
+    blend: list[BlendSettings] = []
+    """Other models to average with this one. Each has its own `model`, `preprocess` and `train` tables, and
+    `validation` share."""
     data: DataSettings = DataSettings()
     split: SplitSettings = SplitSettings()
     preprocess: PreprocessSettings = PreprocessSettings()
@@ -405,6 +490,30 @@ class Settings(SettingsSection):
         """A dropped column with another role is no predictor, but is still needed."""
         needed = (self.loss.value, self.split.time, self.split.group, self.split.column, self.data.weight)
         return [name for name in self.data.drop if name not in needed]
+
+    @property
+    def parts(self) -> list["Settings"]:
+        """A job for each model of the blend, this one first."""
+        return [self] + [
+            self.updated(
+                {
+                    "model": it.model,
+                    "preprocess": it.preprocess,
+                    "train": it.train,
+                    "split.validation": it.validation,
+                }
+            )
+            for it in self.blend
+        ]
+
+    def updated(self, changes: Mapping[str, Any]) -> "Settings":
+        """With these values, unchecked. A key is a section, or a setting such as `model.rounds`."""
+        tree: dict[str, Any] = {}
+        for key, value in changes.items():
+            section, _, name = key.partition(".")
+            old = tree.get(section, getattr(self, section))
+            tree[section] = old.model_copy(update={name: value}) if name else value
+        return self.model_copy(update=tree)
 
     @model_validator(mode="before")
     @classmethod

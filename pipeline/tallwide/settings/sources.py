@@ -81,7 +81,9 @@ def anchor_paths(tree: dict[str, Any], folder: Path) -> None:
 
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     # Column names may hold dots, so whatever follows augment.noise is one name.
-    *parents, name = key.split(".", 2 if key.startswith(("augment.", "data.groups.")) else -1)
+    *parents, name = key.split(
+        ".", 2 if key.startswith(("augment.", "data.groups.", "train.date_parts.")) else -1
+    )
     for parent in parents:
         if not isinstance(tree.get(parent), dict):
             tree[parent] = {}
@@ -89,7 +91,12 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     if isinstance(value, Mapping):
         existing = tree.get(name)
         plain = {inner: _plain(item) for inner, item in value.items()}
-        tree[name] = existing | plain if isinstance(existing, dict) else plain
+        if isinstance(existing, dict):
+            tables = (existing.get("params"), plain.get("params"))
+            if all(isinstance(it, dict) for it in tables):
+                plain["params"] = existing["params"] | plain["params"]
+            plain = existing | plain
+        tree[name] = plain
     else:
         tree[name] = _plain(value)
 
@@ -99,7 +106,8 @@ def _plain(value: Any) -> Any:
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, problem["loc"][: 3 if problem["type"] == "extra_forbidden" else 2]))
+    path = [it for it in problem["loc"] if isinstance(it, str)]
+    key = ".".join(path if problem["type"] in ("extra_forbidden", "missing") else path[:2])
     if problem["type"] == "extra_forbidden":
         keys = list(known_keys())
         name = key.rpartition(".")[2]

@@ -1,21 +1,23 @@
 """What can be refused before any row is read."""
 
 from tallwide.augment.noise import check_noise
+from tallwide.data.dataset import ClusterDataset
 from tallwide.data.io.source import Source
 from tallwide.data.prepare import check_roles
 from tallwide.data.roles import Roles
 from tallwide.errors import InputError
 from tallwide.execution.workers import Workers
 from tallwide.learners import learner
+from tallwide.learners.base import FitSpec
 from tallwide.learners.trees.parameters import check_parameters, suits_a_trend
 from tallwide.preprocess.step import check_steps
 from tallwide.settings.schema import Settings
 from tallwide.training.memory import check_memory
 
 
-def check_job(source: Source, settings: Settings, allows_uplift: bool = False) -> Roles:
+def check_job(source: Source, settings: Settings, command: str) -> Roles:
     uplift = settings.uplift
-    if uplift.model_fields_set and not allows_uplift:
+    if uplift.model_fields_set and command != "train":
         raise InputError(
             "Only `train` models uplift. Other jobs judge by prediction, so remove [uplift] for them."
         )
@@ -25,7 +27,12 @@ def check_job(source: Source, settings: Settings, allows_uplift: bool = False) -
         raise InputError("Give both uplift.cost and uplift.value, or neither.")
     roles = check_roles(source, settings)
     check_noise(settings, roles.kinds, roles.predictors)
-    check_learner(settings, roles)
+    if uplift.treatment and settings.train.learn_test_rows:
+        raise InputError("An uplift model cannot use train.learn_test_rows.")
+    if settings.blend and (uplift.treatment or command not in ("train", "retrain")):
+        raise InputError("Only `train` and `retrain` take a blend of models, and not for uplift.")
+    for part in settings.parts:
+        check_learner(part, roles)
     if settings.cluster.worker_port:
         import xgboost
 
@@ -41,6 +48,11 @@ def check_learner(settings: Settings, roles: Roles) -> None:
     check_steps(settings.preprocess.steps or [], roles.predictors)
     if model.trend and (model.kind != "boosted" or not suits_a_trend(model)):
         raise InputError("model.trend is for the boosted learner, with its own objective and no constraints.")
+    for name in ("schedule", "warmup_rounds", "tree_sizes", "refit_leaves"):
+        if getattr(model, name) and model.kind != "boosted":
+            raise InputError(f"model.{name} is for the boosted learner, not {model.kind}.")
+    for index in range(len(model.members or [])):
+        check_learner(settings.updated({"model": model.of_member(index)}), roles)
     if model.penalty is not None and model.kind not in ("linear", "additive"):
         raise InputError(f"model.penalty is for the linear and additive learners, not {model.kind}.")
     if options := learner(model.kind).options:
@@ -57,3 +69,9 @@ def check_learner(settings: Settings, roles: Roles) -> None:
 def check_cluster(source: Source, settings: Settings, workers: Workers) -> None:
     rows = 1 if source.filters else max(1, int(source.rows * (1 - settings.split.test)))
     check_memory(settings, workers.infos, rows, len(check_roles(source, settings).predictors), 0)
+
+
+def check_fit(spec: FitSpec, dataset: ClusterDataset) -> None:
+    """What shows only once the classes and the training rows are known."""
+    classes, rows = len(spec.target.classes), dataset.count(spec.rows)
+    check_memory(spec.settings, dataset.workers.infos, rows, len(spec.predictors.names), classes)

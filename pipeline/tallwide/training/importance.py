@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tallwide.data.batch import Selection
-from tallwide.data.dataset import LocalDataset
+from tallwide.data.dataset import Dataset
 from tallwide.data.prepare import PreparedTable
 from tallwide.data.roles import predictor_groups
-from tallwide.fitting.single import Fit, all_side_by_side
+from tallwide.fitting.runner import FitRunner
+from tallwide.fitting.single import Fit
 from tallwide.metrics.estimate import Estimate
 from tallwide.model.ensemble import Ensemble
 from tallwide.settings.schema import Settings
@@ -24,43 +25,34 @@ _LEAST_ROWS, _MOST_ROWS = 1_000, 20_000
 
 
 def measure_importance(
-    model: Ensemble,
-    fits: Sequence[Fit],
-    gains: Mapping[str, float],
-    rows: Selection | None,
-    prepared: PreparedTable,
-    settings: Settings,
+    fitted: Fit, rows: Selection | None, prepared: PreparedTable, settings: Settings
 ) -> list[dict[str, Any]]:
     """For the most used columns and each named group, the paired rise in loss on a sample of `rows`."""
     if rows is None or not settings.importance.columns:
         return []
-    most_used = sorted(model.predictors, key=lambda name: -gains[name])[: settings.importance.columns]
-    sets = [(("column", name), [name]) for name in most_used]
-    sets += [
-        (("group", name), members) for name, members in predictor_groups(prepared.roles, settings).items()
+    model, dataset, groups = fitted.model, prepared.dataset, predictor_groups(prepared.roles, settings)
+    most_used = sorted(model.predictors, key=lambda name: -fitted.gains[name])[: settings.importance.columns]
+    sets = [(("column", name), [name]) for name in most_used] + [
+        (("group", name), it) for name, it in groups.items()
     ]
-
-    rounds = sum(
-        each.details.get("rounds", each.details.get("trees", _SLOW * bool(each.settled.get("params"))))
-        for each in fits
-    )
-    trees = max(rounds * max(1, len(prepared.class_rows) - 1), 50)
+    slow = _SLOW * any(it.get("params") for it in fitted.chosen)
+    rounds = len(model.members) * fitted.details.get("rounds", fitted.details.get("trees", slow))
+    trees = max(rounds * max(1, len(model.target.classes) - 1), 50)
     size = settings.importance.rows or int(
         np.clip(_TREE_VISITS / (len(sets) * trees), _LEAST_ROWS, _MOST_ROWS)
     )
-    columns, workers = model.columns, prepared.dataset.workers
-    sample = prepared.dataset.gather(rows, columns, min(size, gathered_rows(len(columns))))
-    shares = [
-        partial(_rises, dict(sets[start :: workers.threads]))
-        for start in range(min(workers.threads, len(sets)))
-    ]
-    rises = merge_all(all_side_by_side(workers, sample, shares, model))
+    sample = rows.part(0, min(size, gathered_rows(len(model.columns))) / dataset.count(rows))
+    runner = FitRunner(dataset, [sample], model.columns)
+    shares = [sets[start :: runner.at_once] for start in range(min(runner.at_once, len(sets)))]
+    rises = merge_all(runner.map([partial(_rises, dict(it), sample) for it in shares], model))
     entries = [{"kind": kind, "name": name, **rise._asdict()} for (kind, name), rise in sorted(rises.items())]
     return sorted(entries, key=lambda entry: -entry["value"])
 
 
-def _rises(sets: Mapping[Any, Sequence[str]], dataset: LocalDataset, model: Ensemble) -> dict[Any, Estimate]:
-    batch = dataset.batch
+def _rises(
+    sets: Mapping[Any, Sequence[str]], rows: Selection, dataset: Dataset, model: Ensemble
+) -> dict[Any, Estimate]:
+    batch = dataset.on_rows(lambda it: it, [rows], model.columns)
 
     def scores_without(columns: Sequence[str]) -> Any:
         # Rows in key order are in random order, so each one's neighbour is a random donor.

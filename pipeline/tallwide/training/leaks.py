@@ -1,21 +1,31 @@
 """Predictors that give the target away."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from tallwide.data.batch import Batch
+from tallwide.data.dataset import ClusterDataset
 from tallwide.data.target import Target
+from tallwide.learners.base import FitSpec
 from tallwide.preprocess.numbers import find_thresholds
+from tallwide.sizes import gathered_rows
 
 _SAMPLE_ROWS = 20_000
 _SUSPECT_FROM = 0.95
 _LEAST_ROWS = 40
 
 
-def find_suspects(target: Target, predictors: list[str], sample: Batch) -> list[str]:
-    """Columns that, each alone, explain nearly all of the target on rows that they were not fitted on."""
+def find_suspects(spec: FitSpec, dataset: ClusterDataset) -> Any:
+    """A future of the columns that, each alone, explain nearly all of the target on held-out rows."""
+    sample = dataset.gather(spec.rows, spec.columns, min(_SAMPLE_ROWS, gathered_rows(len(spec.columns))))
+    return dataset.workers.submit(partial(_suspects, spec.target, spec.predictors.names), sample)
+
+
+def _suspects(target: Target, predictors: list[str], sample: Batch) -> list[str]:
     if len(sample) < _LEAST_ROWS:
         return []
-    sample = sample.take(slice(_SAMPLE_ROWS))
     outcomes = target.outcomes(sample.columns)
     if target.task == "regression":
         # Ranks, so that a few extreme rows neither hide a leak nor feign one.

@@ -7,7 +7,7 @@ from dask.utils import format_bytes
 from tallwide.errors import InputError
 from tallwide.execution.workers import WorkerInfo
 from tallwide.learners import learner
-from tallwide.learners.trees.parameters import needs_one_worker, user_parameters
+from tallwide.learners.trees.parameters import needs_one_worker, xgboost_parameters
 from tallwide.settings.schema import Settings
 from tallwide.sizes import IDLE_WORKER_BYTES, block_row_bytes, block_rows
 
@@ -15,7 +15,7 @@ from tallwide.sizes import IDLE_WORKER_BYTES, block_row_bytes, block_rows
 def check_memory(settings: Settings, infos: list[WorkerInfo], rows: int, features: int, classes: int) -> None:
     """Refuses a job whose block cannot fit. The estimate errs low, so that no job that fits is refused."""
     rows *= 1 + settings.augment.copies
-    depth = user_parameters(settings.model).get("max_depth", 6)
+    depth = xgboost_parameters(settings.model).get("max_depth", 6)
     block = settings.train.block_rows or block_rows(features, classes)
     held = rows / math.ceil(rows / block) if learner(settings.model.kind).for_trees else 1
     if settings.train.rows == "all" and (settings.model.rounds or rows) < (blocks := math.ceil(rows / block)):
@@ -23,7 +23,7 @@ def check_memory(settings: Settings, infos: list[WorkerInfo], rows: int, feature
             f"train.rows = 'all' needs a tree for each of {blocks:,} blocks, and model.rounds is "
             f"{settings.model.rounds}. Raise that, or train.block_rows."
         )
-    alone = needs_one_worker(user_parameters(settings.model))
+    alone = needs_one_worker(xgboost_parameters(settings.model))
     infos = infos[:1] if alone else infos
     threads = sum(worker.threads for worker in infos)
     # A histogram has 16 bytes for each bin of each node; deep levels are seldom full.

@@ -1,6 +1,6 @@
 """Were the arms assigned at random? If the predictors foretell them, they were not."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,13 +9,12 @@ import numpy as np
 from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.dataset import ClusterDataset
 from tallwide.errors import InputError, listing
-from tallwide.fitting.single import FitSpec
+from tallwide.learners.base import FitSpec
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import scores_of
 from tallwide.planning.pilots import PILOT
-from tallwide.settings.schema import AugmentSettings
 from tallwide.uplift.arms import Arms
-from tallwide.uplift.crossfit import Crossed, cross_fit, linear_if_narrow
+from tallwide.uplift.crossfit import CrossFit, cross_fit, helper_specs
 
 _ROWS = 200_000
 _CONFIDENCE = 0.999
@@ -27,7 +26,7 @@ _MOST_WITHOUT_COUNTERPART = 0.1
 @dataclass(frozen=True)
 class Propensity:
     shares: np.ndarray
-    model: Crossed | None
+    model: CrossFit | None
     """`None` for a randomised trial."""
     foretold_by: list[str]
 
@@ -37,14 +36,15 @@ class Propensity:
         return np.maximum(self.model.predict(batch), _LEAST_CHANCE * self.shares)
 
 
-def check_balance(dataset: ClusterDataset, whole: FitSpec, arms: Arms) -> Propensity:
+def check_balance(dataset: ClusterDataset, spec: FitSpec, arms: Arms) -> Propensity:
+    """On every predictor, since one that the plan leaves out may still have decided the arm."""
     rows = dataset.sample(NOT_TEST, _ROWS)
-    order = replace(whole, target=arms.assigned, rows=rows, augment=AugmentSettings(), steps=None)
-    learners = [PILOT.model_copy(update={"max_depth": 3}), *linear_if_narrow(whole).values()]
-    models = cross_fit(
-        dataset, {it.kind: (replace(order, learner=it), None) for it in learners}, "Checking the arms"
+    spec = spec.updated(
+        {"train.predictors": spec.offered.names, "train.date_parts": None, "preprocess.steps": None}
     )
-    found = dataset.summarise(partial(_judge, arms, models), rows, order.columns)
+    specs = helper_specs(spec, PILOT.model_copy(update={"max_depth": 3}), target=arms.assigned, rows=rows)
+    models = {name: cross_fit(it, dataset) for name, it in specs.items()}
+    found = dataset.summarise(partial(_judge, arms, models), rows, specs["trees"].columns)
     best = min(found, key=lambda kind: found[kind][0].loss.value)
     (scores, stranded), gains = found[best], models[best].gains
     if not scores.loss_less(scores.of_constant(), _CONFIDENCE).high < 0:
@@ -66,7 +66,7 @@ def check_balance(dataset: ClusterDataset, whole: FitSpec, arms: Arms) -> Propen
     return Propensity(arms.shares, models[best], foretold_by)
 
 
-def _judge(arms: Arms, models: dict[str, Crossed], batch: Batch) -> dict[str, tuple[Scores, Any]]:
+def _judge(arms: Arms, models: dict[str, CrossFit], batch: Batch) -> dict[str, tuple[Scores, Any]]:
     chances = {kind: model.predict(batch) for kind, model in models.items()}
     return {
         kind: (

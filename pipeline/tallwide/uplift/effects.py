@@ -5,7 +5,7 @@ a model to the scores. Their squared error also ranks any estimates of the effec
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,13 +14,13 @@ import numpy as np
 from tallwide.data.batch import NOT_TEST, Batch, Columns
 from tallwide.data.dataset import ClusterDataset
 from tallwide.data.target import Target
-from tallwide.fitting.single import FitSpec
+from tallwide.learners.base import FitSpec
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble, scores_of
-from tallwide.settings.schema import AugmentSettings, ModelSettings
+from tallwide.settings.schema import ModelSettings
 from tallwide.uplift.arms import Arms
 from tallwide.uplift.balance import Propensity
-from tallwide.uplift.crossfit import Crossed, cross_fit, linear_if_narrow
+from tallwide.uplift.crossfit import CrossFit, cross_fit, helper_specs
 
 SAME, TWO_MODEL = "the same for everyone", "two-model difference"
 _DIRECT = {
@@ -47,7 +47,7 @@ def response_column(arm: int) -> str:
     return f"\0response {arm}"
 
 
-def effect_scores(arms: Arms, responses: Sequence[Crossed], propensity: Propensity, batch: Batch) -> Columns:
+def effect_scores(arms: Arms, responses: Sequence[CrossFit], propensity: Propensity, batch: Batch) -> Columns:
     """Each arm's expected response, and the doubly robust score of its effect."""
     means = np.column_stack([model.predict(batch)[:, -1] for model in responses])
     outcomes = arms.outcome.outcomes(batch.columns)[:, None]
@@ -57,52 +57,36 @@ def effect_scores(arms: Arms, responses: Sequence[Crossed], propensity: Propensi
     return columns | {score_column(arm): it - robust[:, 0] for arm, it in enumerate(robust.T) if arm}
 
 
-def fit_effects(dataset: ClusterDataset, whole: FitSpec, arms: Arms, method: str) -> list[Effect]:
-    """One for each arm but the control. `pool` holds the scores."""
+def fit_effect(dataset: ClusterDataset, spec: FitSpec, arm: int, method: str) -> Effect:
+    """`dataset` holds the scores."""
     # Effects are faint beside the scores' noise, so trees are shallow and leaves large.
     leaves = {
         "min_child_weight": min(300, dataset.count(NOT_TEST) / 50),
         "reg_lambda": 100,
         "colsample_bytree": 1.0,
     }
-    learners = {"trees": ModelSettings(max_depth=3, learning_rate=0.08, params=leaves)} | linear_if_narrow(
-        whole
+    target = Target(name=score_column(arm), kind="number", weight=spec.target.weight)
+    specs = helper_specs(spec, ModelSettings(max_depth=3, learning_rate=0.08, params=leaves), target=target)
+    constant = specs["trees"].updated({"preprocess.steps": None}).on([])
+    specs = {SAME: constant} | ({} if method == "two_model" else specs)
+    models = {name: cross_fit(it, dataset) for name, it in specs.items()}
+    columns = [*spec.predictors.names, *target.columns, response_column(0), response_column(arm)]
+    scores = dataset.summarise(partial(_judge, target, arm, models), NOT_TEST, columns)
+    gains = {name: scores[SAME].loss_less(it) for name, it in scores.items()}
+    allowed = {"two_model": {TWO_MODEL}, "doubly_robust": set(scores) & set(_DIRECT)}.get(method, set(scores))
+    best = max(sorted(allowed), key=lambda name: gains[name].value)
+    # Differences between people must be shown, or targeting on them would chase noise.
+    if method == "auto" and not scores[SAME].loss_less(scores[best], _CONFIDENCE).low > 0:
+        best = SAME
+    model = (
+        None
+        if best == TWO_MODEL
+        else Ensemble.averaging([models[it].model for it in _DIRECT.get(best, [SAME])])
     )
-    orders: dict[tuple[int, str], tuple[FitSpec, None]] = {}
-    targets = {
-        arm: Target(name=score_column(arm), kind="number", weight=whole.target.weight)
-        for arm in range(1, len(arms.names))
-    }
-    for arm, target in targets.items():
-        order = replace(whole, target=target, augment=AugmentSettings())
-        orders[arm, SAME] = replace(order, learner=ModelSettings(), steps=None).on([]), None
-        if method != "two_model":
-            orders |= {(arm, name): (replace(order, learner=it), None) for name, it in learners.items()}
-    fitted = cross_fit(dataset, orders, "Modelling the effects")
-
-    effects = []
-    for arm, target in targets.items():
-        models = {name: crossed for (owner, name), crossed in fitted.items() if owner == arm}
-        columns = [*whole.predictors.names, *target.columns, response_column(0), response_column(arm)]
-        scores = dataset.summarise(partial(_judge, target, arm, models), NOT_TEST, columns)
-        gains = {name: scores[SAME].loss_less(it) for name, it in scores.items()}
-        allowed = {"two_model": [TWO_MODEL], "doubly_robust": list(set(scores) & set(_DIRECT))}.get(
-            method, scores
-        )
-        best = max(sorted(allowed), key=lambda name: gains[name].value)
-        # Differences between people must be shown, or targeting on them would chase noise.
-        if method == "auto" and not scores[SAME].loss_less(scores[best], _CONFIDENCE).low > 0:
-            best = SAME
-        model = (
-            None
-            if best == TWO_MODEL
-            else Ensemble.averaging([models[it].model for it in _DIRECT.get(best, [SAME])])
-        )
-        effects.append(Effect(best, [{"method": name, **it._asdict()} for name, it in gains.items()], model))
-    return effects
+    return Effect(best, [{"method": name, **it._asdict()} for name, it in gains.items()], model)
 
 
-def _judge(target: Target, arm: int, models: dict[str, Crossed], batch: Batch) -> dict[str, Scores]:
+def _judge(target: Target, arm: int, models: dict[str, CrossFit], batch: Batch) -> dict[str, Scores]:
     each = {name: model.predict(batch) for name, model in models.items()}
     estimates = {
         SAME: each[SAME],

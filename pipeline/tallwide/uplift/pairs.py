@@ -12,8 +12,8 @@ from tallwide.data.dataset import ClusterDataset
 from tallwide.data.target import Target
 from tallwide.data.values import value_hashes
 from tallwide.errors import InputError
-from tallwide.fitting.single import FitSpec
 from tallwide.hashing import uniform
+from tallwide.learners.base import FitSpec
 from tallwide.metrics.estimate import proportion
 from tallwide.model.ensemble import Ensemble
 from tallwide.summaries import Grouped
@@ -48,7 +48,7 @@ class _Paired:
 
 
 def fit_cells(
-    dataset: ClusterDataset, whole: FitSpec, arms: Arms, column: str
+    dataset: ClusterDataset, spec: FitSpec, arms: Arms, column: str
 ) -> tuple[Ensemble, dict[str, Any]]:
     if len(arms.names) != 2 or arms.outcome.task == "regression":
         raise InputError("uplift.pairs needs a two-class outcome, and one arm beside the control.")
@@ -62,12 +62,10 @@ def fit_cells(
             f"{complete.mean():.0%} do."
         )
     cells = cells[complete].astype(int)
-    target = Target.of(_CELL, "text", whole.target.weight, pa.array(CELL_NAMES))
+    target = Target.of(_CELL, "text", spec.target.weight, pa.array(CELL_NAMES))
     paired = _Paired(column, pairs.keys[complete], target.class_values[cells])
-    order = replace(whole, target=target)
-    model = cross_fit(
-        dataset.where(paired).extended(paired.derive, [column]), {0: (order, None)}, "Modelling the pairs"
-    )[0].model
+    with_cells = dataset.where(paired).extended(paired.derive, [column])
+    model = cross_fit(replace(spec, target=target).updated({"model.refit_leaves": False}), with_cells).model
     shares = [
         {"cell": name, **proportion(count / len(cells), len(cells))._asdict()}
         for name, count in zip(CELL_NAMES, np.bincount(cells, minlength=4), strict=True)

@@ -13,6 +13,7 @@ from tallwide.learners.kinds.linear import Linear
 from tallwide.settings.options import Options
 
 _ABSENT_CLASS = -20.0
+_STRENGTHS = [float(f"{it:.1g}") for it in np.geomspace(0.1, 1e-5, 9)]
 
 
 class ElasticNetOptions(Options):
@@ -23,10 +24,8 @@ class ElasticNetOptions(Options):
 
 
 def fit(context: FitContext) -> FitResult:
-    cells = 1_000_000 if context.encoder.target.task == "classification" else 8_000_000
-    return fit_in_memory(
-        context, partial(_path, ElasticNetOptions(**context.settings.params)), 400_000, cells
-    )
+    cells = 1_000_000 if context.spec.target.task == "classification" else 8_000_000
+    return fit_in_memory(context, partial(_path, ElasticNetOptions(**context.model.params)), 400_000, cells)
 
 
 def _path(options: ElasticNetOptions, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:
@@ -41,7 +40,9 @@ def _path(options: ElasticNetOptions, sample: Sample) -> Iterator[tuple[Predicto
         model = LogisticRegression(solver="saga", tol=3e-3, max_iter=50, random_state=sample.seed, **shared)
     else:
         model = ElasticNet(precompute=True, max_iter=2_000, **shared)
-    for strength in sample.tried(options.strength, 0.003, np.geomspace(0.1, 1e-5, 9).tolist()):
+    wanted = list(sample.tried(options.strength, 0.003, _STRENGTHS))
+    # Each fit starts from the last, so a given strength is reached by the same path as a chosen one.
+    for strength in [it for it in _STRENGTHS if it > wanted[0]] + wanted:
         if classes:
             model.set_params(C=1 / (strength * examples.weights.sum())).fit(
                 features, examples.outcomes, examples.weights
@@ -54,7 +55,8 @@ def _path(options: ElasticNetOptions, sample: Sample) -> Iterator[tuple[Predicto
             fitted, coefficients = coefficients, np.zeros((len(coefficients), classes))
             coefficients[-1] = np.where(np.isin(range(classes), model.classes_), 0, _ABSENT_CLASS)
             coefficients[:, model.classes_[-fitted.shape[1] :]] = fitted
-        yield Linear(coefficients, sample.link), {"strength": strength}
+        if strength in wanted:
+            yield Linear(coefficients, sample.link), {"strength": strength}
 
 
 LEARNER = Learner(

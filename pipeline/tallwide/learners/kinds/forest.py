@@ -6,85 +6,84 @@ from typing import Any
 
 import numpy as np
 
-from tallwide.data.batch import Selection
 from tallwide.learners.base import FitContext, FitResult, Learner
 from tallwide.learners.links import Link
 from tallwide.learners.trees.blocks import BlockLoader
 from tallwide.learners.trees.collective import run_collective
-from tallwide.learners.trees.parameters import by_feature, check_for_classes, in_scaled_units, user_parameters
+from tallwide.learners.trees.parameters import (
+    by_feature,
+    check_for_classes,
+    in_scaled_units,
+    xgboost_parameters,
+)
 from tallwide.learners.trees.predictor import BaseMargin, Trees
-from tallwide.learners.trees.segments import Grown, Growth, grow, total_gains
+from tallwide.learners.trees.segments import Grower, Segment
+from tallwide.sizes import block_rows
 
 _TREES = 100
 _MOST_LEAVES = 1_500
 
 
+class Forest:
+    """Squared error on class indicators is the Gini index."""
+
+    def __init__(self, context: FitContext) -> None:
+        check_for_classes(context.model, len(context.spec.target.classes))
+        self._context, self._link = context, Link.averaging(context.recipe.outcome)
+        self._base = BaseMargin(self._link.start(context.recipe.outcome))
+        self._loader = BlockLoader(context, self._link, self._base)
+
+    def grow(self, block: int, trees: range, of: int, **parameters: Any) -> Segment:
+        context, classes, growers = (
+            self._context,
+            len(self._context.spec.target.classes),
+            self._loader.growers,
+        )
+        parameters |= in_scaled_units(xgboost_parameters(context.model), self._link.scale)
+        parameters |= {"objective": "reg:squarederror", "base_score": 0.5, "learning_rate": 1 / of}
+        parameters |= {"num_target": classes, "multi_strategy": "multi_output_tree"} if classes > 2 else {}
+        parameters = by_feature(parameters, context.recipe.feature_columns)
+        grow = partial(Grower(parameters, self._link, context.seed, boosting=False).grow, trees)
+        segment = run_collective(growers, grow, *self._loader.hold(block), growers.threads)
+        context.advance(len(trees))
+        return segment
+
+    def predictor(self, segments: list[Segment]) -> Trees:
+        return Trees([it.trees for it in segments], self._base, self._link)
+
+
 def fit(context: FitContext) -> FitResult:
-    recipe, trees = context.encoder.recipe, context.settings.rounds or _TREES
-    rows, features = recipe.outcome.rows, len(recipe.feature_columns)
-    blocks, count = context.blocks(trees)
-    rotation = rotation_of(context, blocks)
-    parameters = {
+    forest, checkpoints, trees = Forest(context), context.checkpoints, context.model.rounds or _TREES
+    edges = np.linspace(0, trees, min(context.block_count, trees) + 1).round().astype(int).tolist()
+    segments = []
+    for block in range(len(edges) - 1):
+        if saved := checkpoints and checkpoints.read(block):
+            segments.append(Segment.from_checkpoint(saved)[0])
+            continue
+        segments.append(forest.grow(block, range(*edges[block : block + 2]), trees))
+        if checkpoints:
+            checkpoints.write(segments[-1].to_checkpoint(), block)
+    details, gains = (
+        {"trees": trees, "blocks": context.block_count},
+        np.sum([it.gains for it in segments], axis=0),
+    )
+    return FitResult(
+        forest.predictor(segments), context.rows_in(len(segments)), details, gains, {"rounds": trees}
+    )
+
+
+def deep_trees(rows: int, columns: int, classes: int) -> dict[str, Any]:
+    """One row's worth of the prior smooths each leaf."""
+    return {"max_depth": 16, "reg_lambda": 1.0 if classes else 0.0}
+
+
+def _defaults(rows: int, columns: int, classes: int) -> dict[str, Any]:
+    return deep_trees(rows, columns, classes) | {
         # As many distinct rows as a bootstrap sample has.
         "subsample": 0.632,
-        "colsample_bynode": max(1 / 3, 1 / math.sqrt(features)),
-        "min_child_weight": max(2, rows / count / _MOST_LEAVES / 2),
+        "colsample_bynode": round(max(1 / 3, 1 / math.sqrt(columns)), 3),
+        "min_child_weight": max(2, round(min(rows, block_rows(columns, classes)) / _MOST_LEAVES / 2)),
     }
-    shares = np.diff(np.linspace(0, trees, len(blocks) + 1).round().astype(int)).tolist()
-    grown = []
-    for index, share in enumerate(shares):
-        if not (latest := Grown.saved(context.checkpoints, index)):
-            latest = grow_averaged(context, rotation, index, parameters, sum(shares[:index]), share, trees)
-            latest.save(context.checkpoints, index)
-        grown.append(latest)
-    return FitResult(
-        as_trees(context, grown),
-        context.rows_in(len(blocks), count),
-        {"trees": trees, "blocks": count},
-        total_gains(grown, features),
-    )
 
 
-def rotation_of(context: FitContext, blocks: list[Selection]) -> BlockLoader:
-    link = Link.averaging(context.encoder.recipe.outcome)
-    return BlockLoader(context, link, BaseMargin(link.start(context.encoder.recipe.outcome)), blocks)
-
-
-def grow_averaged(
-    context: FitContext,
-    rotation: BlockLoader,
-    block: int,
-    parameters: dict[str, Any],
-    first: int,
-    trees: int,
-    of: int,
-) -> Grown:
-    """Squared error on class indicators is the Gini index. One row's worth of the prior smooths each leaf."""
-    recipe = context.encoder.recipe
-    classes = len(context.encoder.target.classes)
-    link, given = Link.averaging(recipe.outcome), user_parameters(context.settings)
-    check_for_classes(given, classes)
-    parameters = (
-        {"max_depth": 16, "reg_lambda": 1.0 if classes else 0.0}
-        | parameters
-        | in_scaled_units(given, link.scale)
-    )
-    parameters |= {"objective": "reg:squarederror", "base_score": 0.5, "learning_rate": 1 / of}
-    parameters |= {"num_target": classes, "multi_strategy": "multi_output_tree"} if classes > 2 else {}
-    growth = Growth(
-        by_feature(parameters, recipe.feature_columns), link, context.seed, first, trees, None, boosting=False
-    )
-    held = rotation.hold(block, [], validate=False)
-    grown = run_collective(rotation.growers, partial(grow, growth), *held, rotation.growers.threads)
-    context.advance(trees)
-    return grown
-
-
-def as_trees(context: FitContext, grown: list[Grown]) -> Trees:
-    link = Link.averaging(context.encoder.recipe.outcome)
-    return Trees(
-        [each.segment for each in grown], BaseMargin(link.start(context.encoder.recipe.outcome)), link
-    )
-
-
-LEARNER = Learner(fit, complexity=70, validates=lambda settings: False)
+LEARNER = Learner(fit, complexity=70, validates=lambda settings: False, defaults=_defaults)

@@ -51,7 +51,7 @@ restore = Neighbours.restore
 
 
 def fit(context: FitContext) -> FitResult:
-    return fit_in_memory(context, partial(_path, KnnOptions(**context.settings.params)), 20_000, 2_000_000)
+    return fit_in_memory(context, partial(_path, KnnOptions(**context.model.params)), 20_000, 2_000_000)
 
 
 def _path(options: KnnOptions, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:

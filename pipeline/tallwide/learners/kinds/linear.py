@@ -1,7 +1,6 @@
 """Ridge and penalised logistic regression. Each step of the optimiser is one pass over the workers' disks."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,13 +12,14 @@ from tallwide.errors import InputError
 from tallwide.execution.spill import SpillFile
 from tallwide.learners.base import Encoder, Examples, FitContext, FitResult, Learner
 from tallwide.learners.links import Link
+from tallwide.learners.stopping import best_of
 from tallwide.metrics.scores import row_losses
 from tallwide.preprocess.outcome import Outcome
 from tallwide.settings.options import Options
 from tallwide.summaries import merge_all
 
 MAX_FEATURES = 4_000
-_PENALTIES = 10.0 ** np.arange(4, -2.5, -0.5)
+_PENALTIES = [float(f"{it:.2g}") for it in np.geomspace(1e4, 0.01, 13)]
 _PLENTY_OF_ROWS_PER_FEATURE = 2_000
 
 
@@ -51,7 +51,7 @@ def restore(description: dict[str, Any], parts: list[bytes]) -> Linear:
 
 
 def fit(context: FitContext) -> FitResult:
-    dataset, recipe = context.dataset, context.encoder.recipe
+    dataset, recipe = context.dataset, context.recipe
     features, link = len(recipe.feature_columns), Link.of(recipe.outcome)
     if features > MAX_FEATURES:
         raise InputError(
@@ -63,29 +63,23 @@ def fit(context: FitContext) -> FitResult:
         encoded = dataset.each(partial(_encode, rows, training), encoder, dataset.shards)
         return lambda function: dataset.merged(dataset.each(partial(_sum_over, function), encoded))
 
-    over_training = passes_over(context.rows, True)
+    over_training = passes_over(context.spec.rows, True)
     gram = over_training(_gram)
     coefficients, solve = _solver(over_training, gram, recipe.outcome)
 
-    penalty = context.settings.penalty
-    if (
-        penalty is not None
-        or not context.validation
-        or recipe.outcome.rows > _PLENTY_OF_ROWS_PER_FEATURE * features
-    ):
-        penalty = 1.0 if penalty is None else penalty
-        coefficients = solve(penalty, coefficients)
-    else:
-        # From the strongest penalty down, each fit starting from the last, until validation turns worse.
-        over_validation = passes_over(context.validation, False)
-        best_loss, trial = math.inf, coefficients
-        for candidate in _PENALTIES.tolist():
-            trial = solve(candidate, trial)
-            loss = float(f"{over_validation(partial(_loss_and_gradient, link, trial))[0]:.8g}")
-            if loss < best_loss:
-                best_loss, penalty, coefficients = loss, candidate, trial
-            elif penalty and candidate < penalty / 5:
-                break
+    penalty, validation = context.model.penalty, context.spec.validation
+    if validation and recipe.outcome.rows <= _PLENTY_OF_ROWS_PER_FEATURE * features:
+        over_validation = passes_over(validation, False)
+
+        def path(trial: np.ndarray) -> Iterator[tuple[float, float]]:
+            """From the strongest penalty down, each fit starting from the last."""
+            for candidate in _PENALTIES:
+                trial = solve(candidate, trial)
+                yield over_validation(partial(_loss_and_gradient, link, trial))[0], candidate
+
+        penalty = best_of(path(coefficients))
+    penalty = 1.0 if penalty is None else penalty
+    coefficients = solve(penalty, coefficients)
     spread = np.diag(gram)[:-1] - gram[-1, :-1] ** 2 / gram[-1, -1]
     gains = spread * (coefficients[:-1] ** 2).sum(axis=1)
     return FitResult(

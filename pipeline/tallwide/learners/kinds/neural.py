@@ -12,6 +12,7 @@ from tallwide.data.batch import Batch, Selection
 from tallwide.learners.base import Encoder, FitContext, FitResult, Learner
 from tallwide.learners.in_memory import VALIDATION_ROWS, JsonPredictor, loss_on, marginal_gains
 from tallwide.learners.links import Link
+from tallwide.learners.stopping import EarlyStopping
 from tallwide.preprocess.arrays import Array
 from tallwide.settings.options import Options
 
@@ -50,42 +51,36 @@ restore = Network.restore
 
 
 @dataclass(frozen=True)
-class _Progress:
+class _State:
+    stopping: EarlyStopping
     estimator: Any = None
-    visits: int = 0
     best: Any = None
-    best_visit: int = 0
-    best_loss: float = math.inf
     gains: Any = None
 
     def done(self, most: int) -> bool:
-        return self.visits >= most or self.visits - self.best_visit >= _PATIENCE
+        return self.stopping.step >= most or self.stopping.stalled
 
 
 def fit(context: FitContext) -> FitResult:
-    dataset, encoder, options = context.dataset, context.encoder, NeuralOptions(**context.settings.params)
+    dataset, encoder, options = context.dataset, context.encoder, NeuralOptions(**context.model.params)
     rows = encoder.recipe.outcome.rows
     block_rows = min(_BLOCK_ROWS, _BLOCK_CELLS // len(encoder.recipe.feature_columns)) / (
         1 + encoder.noise.copies
     )
     blocks = math.ceil(rows / max(block_rows, 100))
-    validation = (
-        [dataset.sample(context.validation, VALIDATION_ROWS)]
-        if context.validation and not options.visits
-        else []
-    )
+    validation = context.validation(VALIDATION_ROWS)
     most = options.visits or max(blocks, _MOST_VISITS if validation else _VISITS_WITHOUT_VALIDATION)
-    state = _Progress()
+    state = _State(EarlyStopping(_PATIENCE))
     while not state.done(most):
-        index = state.visits % blocks
-        parts = [context.rows.part(index / blocks, (index + 1) / blocks), *validation]
+        index = state.stopping.step % blocks
+        parts = [context.spec.rows.part(index / blocks, (index + 1) / blocks), *validation]
         # A lone block stays in memory to the end.
-        until = most if blocks == 1 else state.visits + 1
+        until = most if blocks == 1 else state.stopping.step + 1
         state = dataset.on_rows(
             partial(_visit, options, encoder, context.seed, parts, until, state), parts, encoder.columns
         )
-    used = dataset.count(context.rows.part(0, state.best_visit / blocks))
-    chosen = {"visits": state.best_visit}
+    used = dataset.count(context.spec.rows.part(0, state.stopping.best_step / blocks))
+    chosen = {"visits": state.stopping.best_step}
     return FitResult(state.best, used, chosen, state.gains, {"params": chosen})
 
 
@@ -95,9 +90,9 @@ def _visit(
     seed: int,
     parts: list[Selection],
     until: int,
-    state: _Progress,
+    state: _State,
     batch: Batch,
-) -> _Progress:
+) -> _State:
     import dask
     from dask_ml.wrappers import Incremental
     from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -119,7 +114,8 @@ def _visit(
     features = examples.features[rows].clip(-_FURTHEST, _FURTHEST)
     labels = examples.outcomes[rows] if classes else link.labels(examples.outcomes[rows]).astype(np.float32)
     extras = {"sample_weight": examples.weights[rows]} | ({"classes": np.arange(classes)} if classes else {})
-    state = replace(state, estimator=estimator, gains=marginal_gains(examples, outcome))
+    if not state.estimator:
+        state = replace(state, estimator=estimator, gains=marginal_gains(examples, outcome))
     while not state.done(until):
         with dask.config.set(scheduler="synchronous"):
             fitted = estimator.partial_fit(features, labels, **extras).estimator_
@@ -127,10 +123,9 @@ def _visit(
             [it.astype(np.float64) for it in part] for part in (fitted.coefs_, fitted.intercepts_)
         )
         network = Network(weights=weights, biases=biases, link=link)
-        loss = loss_on(network, validation) if validation else -state.visits
-        state = replace(state, visits=state.visits + 1)
-        if loss < state.best_loss:
-            state = replace(state, best=network, best_visit=state.visits, best_loss=loss)
+        visit = state.stopping.step + 1
+        stopping = state.stopping.after(visit, loss_on(network, validation) if validation else -visit)
+        state = replace(state, stopping=stopping, best=network if stopping.best_step == visit else state.best)
     return state
 
 

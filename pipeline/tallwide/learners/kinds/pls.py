@@ -21,7 +21,7 @@ class PlsOptions(Options):
 
 
 def fit(context: FitContext) -> FitResult:
-    return fit_in_memory(context, partial(_path, PlsOptions(**context.settings.params)), 200_000, 4_000_000)
+    return fit_in_memory(context, partial(_path, PlsOptions(**context.model.params)), 200_000, 4_000_000)
 
 
 def _path(options: PlsOptions, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:

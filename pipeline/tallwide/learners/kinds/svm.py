@@ -47,7 +47,7 @@ restore = Kernel.restore
 
 
 def fit(context: FitContext) -> FitResult:
-    return fit_in_memory(context, partial(_path, SvmOptions(**context.settings.params)), 20_000, 8_000_000)
+    return fit_in_memory(context, partial(_path, SvmOptions(**context.model.params)), 20_000, 8_000_000)
 
 
 def _path(options: SvmOptions, sample: Sample) -> Iterator[tuple[Predictor, dict[str, Any]]]:

@@ -3,46 +3,47 @@
 import math
 from functools import partial
 
+import numpy as np
+
 from tallwide.data.batch import Rows, Selection
 from tallwide.learners.base import Encoder, FitContext, FitResult, Learner
-from tallwide.learners.kinds.forest import as_trees, grow_averaged, rotation_of
+from tallwide.learners.in_memory import loss_on
+from tallwide.learners.kinds.forest import Forest, deep_trees
+from tallwide.learners.stopping import best_of
 from tallwide.learners.trees.predictor import Trees
-from tallwide.learners.trees.segments import total_gains
-from tallwide.metrics.scores import row_losses
 
 _LEAF_COUNTS = (4, 12, 36, 108, 324, 972, 2916)
 
 
 def fit(context: FitContext) -> FitResult:
-    dataset = context.dataset
-    rows = context.rows.part(0, context.block_rows / context.encoder.recipe.outcome.rows)
-    count, rotation = dataset.count(rows), rotation_of(context, [rows])
-    sizes = [count / leaves for leaves in _LEAF_COUNTS if count / leaves >= 2] or [1.0]
-    if not context.validation:
-        sizes = [max(1.0, math.sqrt(count) / 2)]
-    grown = [grow_averaged(context, rotation, 0, {"min_child_weight": size}, 0, 1, 1) for size in sizes]
-    trees = [as_trees(context, [each]) for each in grown]
-    best = 0
-    if context.validation:
-        shared = [dataset.share((context.encoder, trees))] * len(dataset.shards)
-        losses = dataset.merged(dataset.each(partial(_losses, context.validation), shared, dataset.shards))
-        best = min(range(len(trees)), key=lambda index: float(f"{losses[index]:.8g}"))
-    gains = total_gains(grown[best : best + 1], len(context.encoder.recipe.feature_columns))
-    size = context.settings.params.get("min_child_weight", sizes[best])
+    dataset, forest, rows, validation = (
+        context.dataset,
+        Forest(context),
+        context.rows_in(1),
+        context.spec.validation,
+    )
+    sizes = [context.model.params.get("min_child_weight", max(1, round(math.sqrt(rows) / 2)))]
+    if validation:
+        sizes = [round(rows / leaves) for leaves in _LEAF_COUNTS if rows / leaves >= 2] or [1]
+
+    def loss(tree: Trees) -> float:
+        assert validation
+        shared = [dataset.share((context.encoder, tree))] * len(dataset.shards)
+        return dataset.merged(dataset.each(partial(_loss, validation), shared, dataset.shards))
+
+    grown = ((forest.grow(0, range(1), 1, min_child_weight=size), size) for size in sizes)
+    tree, size = best_of((loss(forest.predictor([it[0]])) if validation else 0, it) for it in grown)
+    chosen = {"params": {"min_child_weight": size}}
     return FitResult(
-        trees[best], count, {"least_leaf_rows": round(size)}, gains, {"params": {"min_child_weight": size}}
+        forest.predictor([tree]), rows, {"least_leaf_rows": round(size)}, np.array(tree.gains), chosen
     )
 
 
-def _losses(rows: Selection, shared: tuple[Encoder, list[Trees]], shard: Rows) -> tuple[float, ...]:
-    encoder, trees = shared
-    totals = [0.0] * len(trees)
-    for examples in encoder.examples(shard, rows, training=False):
-        for index, tree in enumerate(trees):
-            totals[index] += examples.weights @ row_losses(tree.predict(examples.features), examples.outcomes)
-    return tuple(totals)
+def _loss(rows: Selection, shared: tuple[Encoder, Trees], shard: Rows) -> float:
+    encoder, tree = shared
+    return sum(loss_on(tree, examples) for examples in encoder.examples(shard, rows, training=False))
 
 
 LEARNER = Learner(
-    fit, complexity=30, validates=lambda it: "min_child_weight" not in it.params, averaged=False
+    fit, 30, lambda it: "min_child_weight" not in it.params, averaged=False, defaults=deep_trees
 )

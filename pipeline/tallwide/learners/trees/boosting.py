@@ -1,132 +1,206 @@
-"""The first run of trees on a large table, which finds out what suits it.
+"""One step of boosting, on the block of rows that a worker holds.
 
-Small trees fit less noise for what they find, so they go first. Deep ones then get a trial, and take over if
-the table holds interactions that small ones cannot see. Otherwise small ones go on, and if the signal is
-sharp their leaves are refitted while that pays. On a smooth signal a refit wipes out the faint traces by
-which later trees find interactions, and the loss stalls higher.
+`replay` follows a schedule. `search` and `warm_up` let validation rows write one. All three grow their trees
+through `BoostingStep`, so a schedule that was written by a search gives the same trees again.
 """
 
-import json
+import math
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import xgboost
 
-from tallwide.learners.stopping import Stopping
-from tallwide.learners.trees.leaves import Leaves
+from tallwide.errors import InputError
+from tallwide.learners.stopping import EarlyStopping
+from tallwide.learners.trees.leaves import LeafRefit
 from tallwide.learners.trees.matrix import Block, using_threads
-from tallwide.learners.trees.predictor import joined_json, load_booster, trees_of
-from tallwide.learners.trees.segments import Grown, Growth, evaluate, grow, margins_of
-from tallwide.summaries import merge_all
+from tallwide.learners.trees.parameters import higher_is_better
+from tallwide.learners.trees.predictor import load_booster
+from tallwide.learners.trees.schedule import Schedule, continued, parameters_of, total_rounds
+from tallwide.learners.trees.segments import Grower, Segment, margins_of
 
-_FIRST_LOOKS, _TRIAL_LOOKS, _LOOKS_PER_REFIT = 6, 2, 12
+# In evaluations of the validation loss.
+_BEFORE_TRIAL, _TRIAL, _BETWEEN_REFITS = 8, 2, 12
 _MOST_REFITS = 6
 _TRIAL_FROM = 10
 """Small trees must still gain this many tolerances, or a trial would compare noise."""
-_DEEP_FROM = 1.7
-"""Deep trees always gain more at first. They must gain this many times what small ones just did."""
-_DEEP_COST = 5
-"""Deep trees cost more to grow, send and score, so they must gain this many times more to go on."""
+_LARGE_FROM = 1.7
+"""Large trees always gain more at first. They must gain this many times what small ones just did."""
+_LARGE_COST = 5
+"""Large trees cost more to grow, send and score, so they must gain this many times more to go on."""
 _REFIT_FROM = 0.08
 """The share of the latest trees' gain that a refit must add."""
 
 
-def open_boosting(growth: Growth, sharp: bool, block: Block, validation: Block, threads: int) -> Grown:
-    run = _Opening(growth, sharp, block, validation, threads)
-    run.grow(_FIRST_LOOKS)
-    gain = run.grow(_TRIAL_LOOKS)
-    if run.goes_on and gain > _TRIAL_FROM * run.stopping.tolerance * abs(run.stopping.best_loss):
-        undo = run.undoer()
-        if run.grow(_TRIAL_LOOKS, "deep") < _DEEP_FROM * gain:
-            undo()
-            run.refit_while_it_pays()
-        else:
-            run.stopping = replace(run.stopping, tolerance=_DEEP_COST * run.stopping.tolerance)
-    return run.finish()
+@dataclass(frozen=True)
+class BoostingState:
+    """What one step hands to the next."""
+
+    stopping: EarlyStopping
+    size: str
+    """Of the next trees: `small`, `medium` or `large`."""
+    schedule: Schedule = field(default_factory=list)
+    timed_out: bool = False
 
 
-class _Opening:
-    def __init__(self, growth: Growth, sharp: bool, block: Block, validation: Block, threads: int) -> None:
-        assert growth.stopping
-        self.stopping: Stopping = growth.stopping
-        self._growth, self._block, self._validation, self._threads = growth, block, validation, threads
-        self._starts, self._deadline = (block.margins, validation.margins), time.monotonic() + growth.seconds
-        self._runs: list[Grown] = []
-        self._leaves, self._in_time = Leaves(), True
-        free = not {"monotone_constraints", "max_delta_step", "reg_alpha"} & set(growth.parameters)
-        self._can_refit = sharp and free and growth.link is not None and block.margins.shape[1] == 1
+@dataclass(frozen=True)
+class BoostingRules:
+    """What stays the same from step to step."""
+
+    grower: Grower
+    sizes: dict[str, dict[str, Any]]
+    evaluation_interval: int
+    refit_leaves: bool
+    max_rounds: int
+
+
+class BoostingStep:
+    def __init__(
+        self,
+        rules: BoostingRules,
+        state: BoostingState,
+        seconds: float,
+        block: Block,
+        validation: Block | None,
+        threads: int,
+    ) -> None:
+        self.rules, self.stopping, self.size, self.timed_out = rules, state.stopping, state.size, False
+        self._earlier, self._deadline = state.schedule, time.monotonic() + seconds
+        self._block, self._validation, self._threads = block, validation, threads
+        self._held = [block] if validation is None else [block, validation]
+        self._base_margins = [it.margins for it in self._held]
+        self._stages: Schedule = []
+        self._segments: list[Segment] = []
+        self._leaves = LeafRefit()
 
     @property
-    def goes_on(self) -> bool:
-        return self._in_time and self.stopping.shape == "small"
+    def rounds(self) -> int:
+        return total_rounds(self._earlier + self._stages)
 
-    @property
-    def _rounds(self) -> int:
-        return sum(it.rounds for it in self._runs)
+    def grow(self, rounds: int, parameters: dict[str, Any], may_stop: bool = True) -> list[float]:
+        """Adds a stage. Returns the best validation loss before it, and after each evaluation."""
+        grower, losses = self.rules.grower, [self.stopping.best_loss]
 
-    def grow(self, looks: int, shape: str = "small") -> float:
-        """How much the validation loss fell."""
-        if not self.goes_on:
-            return 0.0
-        before, rounds = self.stopping.best_loss, looks * self.stopping.stride
-        growth = replace(
-            self._growth,
-            first_round=self._rounds,
-            rounds=rounds,
-            stopping=replace(self.stopping, shape=shape),
-            seconds=self._deadline - time.monotonic(),
-        )
-        watch = [self._leaves.watch] if shape == "small" and self._can_refit else []
-        self._runs.append(latest := grow(growth, self._block, self._validation, self._threads, *watch))
-        assert latest.stopping
-        self.stopping, self._in_time = latest.stopping, latest.rounds == rounds
-        return before - self.stopping.best_loss
+        def stops(booster: xgboost.Booster, so_far: int) -> bool:
+            self.timed_out = self._deadline < math.inf and _any_worker(time.monotonic() > self._deadline)
+            if self._validation is None or so_far % self.rules.evaluation_interval:
+                return self.timed_out
+            self._evaluate(booster, so_far)
+            losses.append(self.stopping.best_loss)
+            return self.timed_out or (may_stop and self.stopping.stalled)
 
-    def undoer(self) -> Callable[[], None]:
-        saved = (self.stopping, list(self._runs), self._block.margins, self._validation.margins)
+        span = range(self.rounds, min(self.rounds + rounds, self.rules.max_rounds))
+        if span and not self.timed_out:
+            staged = replace(grower, parameters=parameters | grower.parameters)
+            self._segments = [
+                *self._segments,
+                staged.grow(span, self._block, self._validation, self._threads, stops),
+            ]
+            self._stages = [*self._stages, {"rounds": self._segments[-1].rounds, **parameters}]
+        return losses
 
-        def undo() -> None:
-            self.stopping, self._runs, self._block.margins, self._validation.margins = saved
-
-        return undo
-
-    def refit_while_it_pays(self) -> None:
-        for _ in range(_MOST_REFITS if self._can_refit else 0):
-            gain = self.grow(_LOOKS_PER_REFIT)
-            if not self.goes_on:
-                return
-            undo, before = self.undoer(), self.stopping.best_loss
-            self._refit()
-            if before - self.stopping.best_loss <= _REFIT_FROM * gain:
-                undo()
-                return
-            self.stopping = replace(self.stopping, refitted_rounds=self._rounds)
-
-    def _refit(self) -> None:
-        assert self._growth.link
-        model = joined_json([it.segment for it in self._runs])
-        self._leaves.refit(trees_of(model), self._block, self._growth.link)
-        self._runs = [self._as_one(model)]
-        booster = self._rescore(self._validation, self._starts[1])
-        booster.set_param(self._growth.metric)
-        self.stopping = self.stopping.after(self._rounds, evaluate(self._growth, booster, self._validation))
-
-    def _as_one(self, model: dict[str, Any]) -> Grown:
-        segment = bytes(load_booster(json.dumps(model).encode()).save_raw())
-        return Grown(segment, self._rounds, self.stopping, merge_all(it.gains for it in self._runs))
-
-    def _rescore(self, rows: Block, start: np.ndarray) -> xgboost.Booster:
-        rows.matrix.set_base_margin(start)
+    def refit_leaves(self) -> None:
+        """Of all this step's trees."""
+        assert self.rules.grower.link
         with using_threads(self._threads):
-            rows.margins = margins_of(booster := load_booster(self._runs[0].segment, self._threads), rows)
-        return booster
+            refitted = self._leaves.refit(self._segments, self._block, self.rules.grower.link, self._threads)
+            booster = load_booster(refitted.trees, self._threads)
+            for rows, margins in zip(self._held, self._base_margins, strict=True):
+                rows.matrix.set_base_margin(margins)
+                rows.margins = margins_of(booster, rows)
+        self._segments, self._stages = (
+            [refitted],
+            [*self._stages[:-1], self._stages[-1] | {"refit_leaves": True}],
+        )
+        if self._validation:
+            booster.set_param(
+                {it: value for it, value in self.rules.grower.parameters.items() if it == "eval_metric"}
+            )
+            self._evaluate(booster, self.rounds)
 
-    def finish(self) -> Grown:
-        self._runs = [self._as_one(joined_json([it.segment for it in self._runs]))]
-        if self.stopping.refitted_rounds:
-            # To the last bit as a resumed job would find them.
-            self._rescore(self._block, self._starts[0])
-        return self._runs[0]
+    def snapshot(self) -> tuple[Any, ...]:
+        return self.stopping, self._stages, self._segments, [it.margins for it in self._held]
+
+    def restore(self, snapshot: tuple[Any, ...]) -> None:
+        self.stopping, self._stages, self._segments, margins = snapshot
+        for rows, saved in zip(self._held, margins, strict=True):
+            rows.margins = saved
+
+    def finish(self) -> tuple[Segment, BoostingState]:
+        if self.size == "small" and self.stopping.stalled:
+            self.move_to_medium()
+        schedule = continued(self._earlier, self._stages)
+        return Segment.joined(self._segments), BoostingState(
+            self.stopping, self.size, schedule, self.timed_out
+        )
+
+    def move_to_medium(self) -> None:
+        """When small trees stall, medium ones get half the patience to do better."""
+        stopping, self.size = self.stopping, "medium"
+        renewed = stopping.step - stopping.patience // 2
+        self.stopping = replace(stopping, renewed_step=renewed, renewed_loss=stopping.best_loss)
+
+    def _evaluate(self, booster: xgboost.Booster, rounds: int) -> None:
+        assert self._validation
+        metric, value = self.rules.grower.evaluate(booster, self._validation)
+        # An area is undefined on a small fold of one class, which need not end the job.
+        if not (math.isfinite(value) or higher_is_better(metric) or self.stopping.best_step):
+            raise InputError(
+                f"XGBoost's {metric} is {value} on this target, so it cannot say when to stop. "
+                "Choose another model.params.eval_metric."
+            )
+        self.stopping = self.stopping.after(rounds, -value if higher_is_better(metric) else value)
+
+
+def replay(schedule: Schedule, step: BoostingStep) -> None:
+    for stage in schedule:
+        step.grow(stage["rounds"], parameters_of(stage))
+        if stage.get("refit_leaves") and step.rules.refit_leaves and not step.timed_out:
+            step.refit_leaves()
+
+
+def search(rounds: int, may_stop: bool, step: BoostingStep) -> None:
+    stop = step.rounds + rounds
+    if step.size == "small":
+        step.grow(rounds, step.rules.sizes["small"])
+        if not step.stopping.stalled:
+            return
+        step.move_to_medium()
+    step.grow(stop - step.rounds, step.rules.sizes[step.size], may_stop)
+
+
+def warm_up(step: BoostingStep) -> None:
+    """Small trees fit less noise for what they find, so they go first. Large ones then get a trial, and take
+    over if the table holds interactions that small ones cannot see."""
+    sizes, interval = step.rules.sizes, step.rules.evaluation_interval
+    losses = step.grow(_BEFORE_TRIAL * interval, sizes["small"])
+    gain = losses[-1 - _TRIAL] - losses[-1] if len(losses) > _BEFORE_TRIAL else 0
+    if step.stopping.stalled or not gain > _TRIAL_FROM * step.stopping.tolerance * abs(losses[-1]):
+        return
+    before = step.snapshot()
+    if losses[-1] - step.grow(_TRIAL * interval, sizes["large"])[-1] >= _LARGE_FROM * gain:
+        step.size = "large"
+        step.stopping = replace(step.stopping, tolerance=_LARGE_COST * step.stopping.tolerance)
+        return
+    step.restore(before)
+    if step.rules.refit_leaves:
+        _refit_while_it_pays(step)
+
+
+def _refit_while_it_pays(step: BoostingStep) -> None:
+    for _ in range(_MOST_REFITS):
+        losses = step.grow(_BETWEEN_REFITS * step.rules.evaluation_interval, step.rules.sizes["small"])
+        if step.stopping.stalled or len(losses) <= _BETWEEN_REFITS:
+            return
+        before = step.snapshot()
+        step.refit_leaves()
+        if losses[-1] - step.stopping.best_loss <= _REFIT_FROM * (losses[0] - losses[-1]):
+            step.restore(before)
+            return
+
+
+def _any_worker(condition: bool) -> bool:
+    """Workers must all stop at the same round."""
+    return bool(xgboost.collective.allreduce(np.array([condition], np.int32), xgboost.collective.Op.MAX)[0])

@@ -1,4 +1,4 @@
-"""XGBoost parameters: our defaults, the user's, and the checks on them."""
+"""XGBoost parameters: their names, their units and the checks on them."""
 
 import re
 import warnings
@@ -26,9 +26,6 @@ _OURS = {
     "num_class": "the target",
 }
 _ONLY = {"booster": "gbtree", "tree_method": "hist", "device": "cpu", "sampling_method": "uniform"}
-_SHAPE = {"max_depth", "max_leaves", "grow_policy", "num_parallel_tree"}
-_SHAPED_FROM = 50_000
-_DEEPEST, _HISTOGRAM_BYTES = 10, 70e6
 _MAXIMISED = ("auc", "aucpr", "pre", "map", "ndcg", "ams", "interval-regression-accuracy")
 _NOT_SUMS = ("reg:quantileerror", "reg:absoluteerror", "survival:cox")
 _FOR_BOOSTING = (
@@ -42,7 +39,7 @@ _FOR_BOOSTING = (
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
-def user_parameters(settings: ModelSettings) -> dict[str, Any]:
+def xgboost_parameters(settings: ModelSettings) -> dict[str, Any]:
     given = {_ALIASES.get(name, name): value for name, value in settings.params.items()}
     named = {name: getattr(settings, name) for name in ("max_depth", "learning_rate", "objective")}
     return given | {name: value for name, value in named.items() if value is not None}
@@ -57,7 +54,9 @@ def in_scaled_units(parameters: dict[str, Any], scale: float) -> dict[str, Any]:
 
 
 def suits_a_trend(settings: ModelSettings) -> bool:
-    return not {"objective", "scale_pos_weight", "base_score", *_CONSTRAINTS} & set(user_parameters(settings))
+    return not {"objective", "scale_pos_weight", "base_score", *_CONSTRAINTS} & set(
+        xgboost_parameters(settings)
+    )
 
 
 def needs_one_worker(parameters: dict[str, Any]) -> bool:
@@ -70,64 +69,24 @@ def higher_is_better(metric: str) -> bool:
     return metric.partition("@")[0].rstrip("-") in _MAXIMISED
 
 
-def check_for_classes(parameters: dict[str, Any], classes: int) -> None:
-    if "scale_pos_weight" in parameters and classes != 2:
+def suits_leaf_refit(settings: ModelSettings, classes: int) -> bool:
+    """A refit would undo limits on the leaves, and needs our own gradients and one output."""
+    limits = {"objective", "scale_pos_weight", "monotone_constraints", "max_delta_step", "reg_alpha"}
+    return classes <= 2 and not limits & set(xgboost_parameters(settings))
+
+
+def check_for_classes(settings: ModelSettings, classes: int) -> None:
+    if "scale_pos_weight" in settings.params and classes != 2:
         raise InputError("model.params.scale_pos_weight needs a target with two classes. Use --weight.")
-    if parameters.get("monotone_constraints") and classes > 2:
+    if settings.params.get("monotone_constraints") and classes > 2:
         raise InputError(
             f"model.params.monotone_constraints has no meaning for {classes} classes, as none is the event."
         )
-
-
-def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
-    """They change smoothly with the rows, so that learning curves have no steps of our making."""
-
-    def by_size(at_hundreds: float, at_ten_thousands: float, at_millions: float) -> float:
-        logs = np.log([at_hundreds, at_ten_thousands, at_millions])
-        return float(f"{np.exp(np.interp(np.log(rows), np.log([300, 30_000, 1_000_000]), logs)):.2g}")
-
-    if not classes:
-        leaves = {"min_child_weight": by_size(2, 5, 10), "reg_lambda": by_size(2, 8, 30)}
-    elif classes == 2:
-        leaves = {"min_child_weight": by_size(0.05, 1, 1), "reg_lambda": by_size(0.3, 8, 20)}
-    else:
-        leaves = {"min_child_weight": by_size(0.003, 0.3, 5), "reg_lambda": by_size(0.03, 1, 10)}
-        # A rare class has next to no curvature, so an uncapped Newton step overshoots and never recovers.
-        leaves["max_delta_step"] = 2.0
-    return leaves | {
-        "learning_rate": by_size(0.05, 0.1, 0.2),
-        "grow_policy": "depthwise",
-        "max_leaves": 0,
-        # Each class's tree has a narrower task, and stays small unless depth pays.
-        "max_depth": 7 if classes > 2 else 6,
-        "colsample_bytree": 0.6 if columns > 8 else 1.0,
-        "colsample_bynode": 0.8 if columns > 3 else 1.0,
-        "subsample": by_size(0.75, 0.9, 1) if rows < 200_000 else 1.0,
-    }
-
-
-def tree_shapes(
-    parameters: dict[str, Any], settings: ModelSettings, rows: int, bins: int
-) -> dict[str, dict[str, Any]]:
-    """What to change for each shape of tree. Empty if the rows are few or the user has chosen a shape."""
-    given = user_parameters(settings)
-    if rows < _SHAPED_FROM or _SHAPE & set(given):
-        return {}
-    small = {
-        "grow_policy": "lossguide",
-        "max_leaves": 10,
-        "max_depth": 9,
-        "colsample_bynode": 1.0,
-        "learning_rate": min(1.6 * parameters["learning_rate"], 0.3),
-        "colsample_bytree": 1.0,
-        "min_child_weight": parameters["min_child_weight"],
-    }
-    full = {name: parameters[name] for name in small}
-    # A node's histogram takes 16 bytes a bin, on every worker and on the network.
-    depth = int(np.clip(np.log2(_HISTOGRAM_BYTES / (16 * bins)), full["max_depth"], _DEEPEST))
-    deep = full | {"max_depth": depth, "min_child_weight": 3 * full["min_child_weight"]}
-    chosen = {name: it for name, it in given.items() if name in small}
-    return {"small": small | chosen, "full": full, "deep": deep | chosen}
+    if settings.refit_leaves and not suits_leaf_refit(settings, classes):
+        raise InputError(
+            "model.refit_leaves needs the default objective, at most two classes, and no "
+            "monotone_constraints, max_delta_step or reg_alpha. Set it to false."
+        )
 
 
 def by_feature(parameters: dict[str, Any], feature_columns: Sequence[str]) -> dict[str, Any]:
@@ -144,7 +103,7 @@ def by_feature(parameters: dict[str, Any], feature_columns: Sequence[str]) -> di
 
 
 def check_parameters(settings: ModelSettings, numeric: Sequence[str], predictors: Sequence[str]) -> None:
-    parameters = user_parameters(settings)
+    parameters = xgboost_parameters(settings)
     for name, value in parameters.items():
         if name in _OURS:
             raise InputError(f"model.params.{name} cannot be set; it comes from {_OURS[name]}.")

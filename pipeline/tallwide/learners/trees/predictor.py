@@ -94,26 +94,11 @@ class Trees:
             return [load_booster(segment, threads=1) for segment in self.segments]
         return [load_booster(json.dumps(joined_json(self.segments)).encode(), threads=1)]
 
-    def _alone(self, features: np.ndarray) -> np.ndarray:
-        margins = self._joined[0].inplace_predict(features, predict_type="margin", validate_features=False)
-        return margins.reshape(len(features), -1)
-
-    @cached_property
-    def _own_base(self) -> np.ndarray:
-        """What XGBoost starts from when it is given no margins."""
-        row = np.zeros((1, self._joined[0].num_features()), np.float32)
-        return self._alone(row) - add_margins(
-            self._joined, row, np.zeros((1, len(self.start.constant)), np.float32)
-        )
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         start = self.start.margins(features)
-        if self.link and self.segments and len(features) <= _FEW_ROWS:
-            # Handing XGBoost the start would take longer than the trees do.
-            return self.link.predictions(start + self._alone(features) - self._own_base)
         boosters = self._joined if len(features) <= _FEW_ROWS else self._boosters
         if self.link is None:
             return add_margins(boosters, features, start, "value").astype(np.float64)

@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tallwide.report import page_of
+from tallwide.report import pages
 from tallwide.report.page import Page, Section, counted
 
 
@@ -22,5 +22,5 @@ def page(result: Mapping[str, Any]) -> Page:
             f" Follow it with `tallwide jobs status|log|cancel {result['job']}` and the same --config "
             "or --scheduler."
         )
-    outcome = page_of(result["result"]).answer if result["result"] else result["error"] or ""
+    outcome = pages.page_of(result["result"]).answer if result["result"] else result["error"] or ""
     return Page("Job", f"{answer} {outcome}".strip(), tidy=[{"job": result["job"], "state": result["state"]}])

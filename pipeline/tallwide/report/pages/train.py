@@ -1,3 +1,4 @@
+import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_BARS = 30
+_PLAN_WIDTH = 20
+_COUNTED = {
+    "model.params": "parameter",
+    "model.schedule": "stage",
+    "model.members": "member",
+    "blend": "model",
+}
 
 
 def page(result: Mapping[str, Any]) -> Page:
@@ -29,9 +37,8 @@ def page(result: Mapping[str, Any]) -> Page:
     if result["metrics"]:
         answer += f" On {counted(rows['test'], 'test row')}, {headline(result)}."
     split = ", ".join(f"{count:,} {side}" for side, count in rows.items())
-    chosen = ", ".join(
-        f"{name.replace('_', ' ')} {figure(value)}" for name, value in learner.items() if name != "kind"
-    )
+    shown = (name for name in learner if name not in ("kind", "trend", "objective"))
+    chosen = ", ".join(f"{name.replace('_', ' ')} {figure(learner[name])}" for name in shown)
     saved = f" Saved to {result['out']}." if result["out"] else ""
     sections = [
         metrics_section(result),
@@ -42,6 +49,7 @@ def page(result: Mapping[str, Any]) -> Page:
             f"Rows: {split}. Model: {chosen}. Took {result['seconds']:.1f} s.{saved}",
             in_summary=True,
         ),
+        _plan(result.get("plan", {})),
         Section("The task", why or "", in_summary=True),
         Section("Columns left out", _left_out(result["left_out"]), in_summary=True),
         Section("Time", _time(result.get("time_left_out", [])), in_summary=True),
@@ -76,6 +84,21 @@ def _importance(result: Mapping[str, Any]) -> Section:
     ]
     text = "How much worse the model does on held-out rows when a column, or a group of columns, is shuffled."
     return Section("What the model relies on", text, table, draw)
+
+
+def _plan(plan: Mapping[str, Any]) -> Section:
+    table = [
+        {"chosen": key, "value": _brief(key, it["value"]), "why": it["reason"]} for key, it in plan.items()
+    ]
+    text = "What the job left open. plan.toml in the model folder has it all, and fits this model again."
+    return Section("The plan", text if table else "", table, in_summary=True)
+
+
+def _brief(key: str, value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if len(text) > _PLAN_WIDTH and isinstance(value, list | dict):
+        return counted(len(value), _COUNTED.get(key, "column"))
+    return text
 
 
 def _time(features: list[str]) -> str:

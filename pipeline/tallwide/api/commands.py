@@ -1,0 +1,19 @@
+"""The commands that take a table and settings, by name, for the command line and for `submit`."""
+
+from collections.abc import Callable
+
+from tallwide import study
+from tallwide.api.tables import inspect
+from tallwide.api.training import compare, train
+from tallwide.results import Result
+
+ON_A_TABLE: dict[str, Callable[..., Result]] = {
+    "inspect": inspect,
+    "train": train,
+    "compare": compare,
+    "study size": study.size,
+    "study noise": study.noise,
+    "study variance": study.variance,
+    "study bins": study.bins,
+    "study local": study.local,
+}
