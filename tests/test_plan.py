@@ -110,9 +110,9 @@ def test_an_entity_is_recorded(again, tmp_path):
 
 def test_a_blend_and_an_uplift_model_have_plans_too(again, tmp_path):
     frame = make_frame(900).assign(arm=["sent", "none"] * 450)
-    options = {"candidates": ["additive", "svm", "boosted"], "compare": {"blend": True, "folds": 2}}
-    blend = tallwide.compare(frame, "y", out=tmp_path / "blend", train={"folds": 2}, **options)
-    assert blend.winner.count("+") == 2
+    others = [{"model": {"kind": "svm"}}, {"model": {"kind": "linear"}, "preprocess": {"steps": ["pca"]}}]
+    blend = tallwide.train(frame, "y", blend=others, out=tmp_path / "blend", train={"folds": 2})
+    assert blend.learner == {"kind": "boosted + svm + linear", "members": 12}
     assert_same(blend.model, again(frame, tmp_path / "blend").model, frame)
     uplift = tallwide.train(frame, "y", treatment="arm", control="none", out=tmp_path / "uplift")
     assert values(uplift)["model.trend"]
@@ -146,9 +146,9 @@ def test_a_retrained_version_is_fitted_again_from_its_plan(again, tmp_path):
     ],
 )
 def test_one_setting_leaves_the_pilots_choices_alone(given):
-    frame = make_frame(3000)
+    frame = make_frame(3000).join(pd.DataFrame(np.random.default_rng(1).random((3000, 6))).add_prefix("x"))
     free, fixed = (values(tallwide.train(frame, "y", **NO_IMPORTANCE, **it)) for it in ({}, given))
-    assert free["model.trend"] and "idle" not in free["train.predictors"]
+    assert free["model.trend"] and len(free["train.predictors"]) < 10
     assert all(fixed[key] == free[key] for key in ("model.trend", "train.predictors", "train.max_rows"))
     assert not set(given) & set(fixed)
 

@@ -60,7 +60,7 @@ class Workers:
         with warnings.catch_warnings():
             # A task, unlike scattered data, is simply run again if its worker is lost.
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self.submit(partial(pickle.loads, pickle.dumps(value)))
+            return self.submit(partial(_Shared, pickle.dumps(value)))
 
     def merging(self, summaries: list[Future], until: int = 1) -> list[Future]:
         """Merges on the workers, a few at a time, until no more than `until` are left."""
@@ -141,8 +141,21 @@ class Workers:
         return position, future
 
 
+class _Shared:
+    """Travels as bytes. Pickling the value anew, while a task fills its caches, could fail and hang Dask."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self.pickled, self.value = pickled, pickle.loads(pickled)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Shared, (self.pickled,)
+
+
 def _call_pickled(function: bytes, *args: Any) -> Any:
-    return pickle.loads(function)(*args)
+    def opened(it: Any) -> Any:
+        return it.value if isinstance(it, _Shared) else list(map(opened, it)) if type(it) is list else it
+
+    return pickle.loads(function)(*map(opened, args))
 
 
 def working_addresses(client: Client, settings: ClusterSettings) -> list[str]:

@@ -90,7 +90,7 @@ def floor_sentence(floor: dict[str, Any]) -> str:
 
 
 def _from_replicates(holdout: Holdout) -> dict[str, Any] | None:
-    """Replicates are rows that share `study.replicates`, or else all the predictors that the models use."""
+    """Replicates are rows that share `study.replicates`, or else all the predictors but identifiers."""
     dataset, target = holdout.prepared.dataset, holdout.prepared.target
     used = sorted({name for found in holdout.results.values() for name in found.gains} & set(holdout.columns))
     identity = [holdout.settings.study.replicates] if holdout.settings.study.replicates else used

@@ -14,6 +14,7 @@ from tallwide.experiments.runner import TrialRunner
 from tallwide.experiments.trial import TrialResult
 from tallwide.learners.base import FitSpec
 from tallwide.metrics.estimate import NORMAL_95, Estimate, positive
+from tallwide.planning.validation import choose_folds
 from tallwide.settings.schema import ModelSettings, Settings
 from tallwide.summaries import merge_all
 
@@ -48,10 +49,19 @@ class Holdout(TrialRunner):
         named = [self.settings.model.kind] if "kind" in self.settings.model.model_fields_set else panel
         return list(dict.fromkeys(self.settings.study.models or named))
 
-    def spec_for(self, kind: str) -> FitSpec:
-        """The job's model settings belong to its own kind of learner."""
-        own = kind == self.settings.model.kind
-        return self.spec if own else self.spec.updated({"model": ModelSettings(kind=kind)})
+    def specs_for(self, kinds: Sequence[str], size: int) -> dict[str, FitSpec]:
+        """Planned as `train` would plan for this many rows, so that other fits differ in one thing only.
+
+        Parameters and the share of validation rows stay open, since they follow the size of each fit.
+        """
+        dataset, own = self.prepared.dataset, self.settings.model
+        largest = replace(self.spec, rows=dataset.sample(self.spec.rows, size))
+        # The job's model settings belong to its own kind of learner.
+        specs = [
+            largest.updated({"model": own if it == own.kind else ModelSettings(kind=it)}) for it in kinds
+        ]
+        specs = [it.updated(choose_folds(it, dataset).values) for it in self.piloted(specs)]
+        return {kind: replace(it, rows=self.spec.rows) for kind, it in zip(kinds, specs, strict=True)}
 
     def finish(self) -> dict[str, Any]:
         return super().finish() | {"available_rows": self.available, "assessment_rows": self.assessment_rows}

@@ -37,19 +37,13 @@ class _Point:
 
 
 def study_noise(prepared: PreparedTable, settings: Settings, started: float) -> dict[str, Any]:
-    """Each learner's pilots run once, on the rows as they are, so that only the noise differs."""
     study, dataset = settings.study, prepared.dataset
     holdout = Holdout(prepared, settings, "noise", started)
     size, kinds = min(holdout.available, study.max_rows or _DEFAULT_ROWS), holdout.kinds(_PANEL)
     sample = dataset.on_sample(lambda it: it, holdout.spec.rows, holdout.spec.columns, _DONOR_ROWS)
-    specs = holdout.piloted(
-        [replace(holdout.spec_for(it), rows=dataset.sample(holdout.spec.rows, size)) for it in kinds]
-    )
+    specs = holdout.specs_for(kinds, size)
     # The floor's upper bound needs each learner on the data as it is, whichever levels were asked for.
-    clean = [
-        Trial((kind, 0.0, False, False), it, holdout.assessment, size)
-        for kind, it in zip(kinds, specs, strict=True)
-    ]
+    clean = [Trial((kind, 0.0, False, False), it, holdout.assessment, size) for kind, it in specs.items()]
     design = {"outcome": _on_outcome, "predictors": _on_predictors, "irrelevant": _with_irrelevant}[study.on]
     wanted = [point for trial in clean for point in design(trial, sample, study.levels)]
     trials = {trial.name: trial for trial in [*clean, *(it.trial for it in wanted)]}

@@ -17,6 +17,7 @@ from tallwide.experiments.holdout import Holdout, pooled_loss
 from tallwide.experiments.segments import segment_curves, segment_losses
 from tallwide.experiments.size_verdict import Point
 from tallwide.experiments.trial import Trial
+from tallwide.learners.base import FitSpec
 from tallwide.settings.schema import Settings
 
 _PANEL = ("boosted", "linear")
@@ -43,32 +44,28 @@ def study_size(prepared: PreparedTable, settings: Settings, started: float) -> d
         raise InputError(
             f"study.segment names {holdout.segment!r}, which has more than {MAX_CLASSES} values."
         )
-    kinds, sizes = holdout.kinds(_PANEL), _sizes(holdout)
+    sizes, both_axes = _sizes(holdout), study.predictors != "all"
+    specs = holdout.specs_for(holdout.kinds(_PANEL), sizes[-1])
     by_segment = partial(segment_losses, prepared.target, holdout.segment) if holdout.segment else None
-    both_axes = study.predictors != "all"
-
     trials = [
         Trial(
             (kind, "rows", size, None, None, repeat),
-            holdout.spec_for(kind),
+            spec,
             holdout.assessment,
             size,
             repeat,
             statistics=by_segment,
         )
         for size in sizes
-        for kind in kinds
-        for repeat in range(min(study.repeats or _repeats(size), holdout.available // size))
+        for kind, spec in specs.items()
+        for repeat in range(min(study.repeats or _repeats(size, spec), holdout.available // size))
     ]
     holdout.run(trials, "Fitting more and more rows", time_share=0.55 if both_axes else 1)
     points = _points(holdout, trials)
-    if both_axes:
-        # What was cut from the largest sizes is not there to compare subsets with.
-        measured = [it.rows for it in points if it.model == kinds[0]]
-        narrower = _predictor_trials(holdout, kinds, measured) if measured else []
-        holdout.run(narrower, "Fitting fewer predictors")
+    # What was cut from the largest sizes is not there to compare subsets with.
+    if both_axes and (measured := [it.rows for it in points if it.model == next(iter(specs))]):
+        holdout.run(narrower := _predictor_trials(holdout, specs, measured), "Fitting fewer predictors")
         points += _points(holdout, narrower)
-
     result = holdout.finish()
     if study.rows and max(study.rows) > sizes[-1]:
         limit = "study.max_rows allows" if sizes[-1] < holdout.available else "are left for training"
@@ -76,7 +73,7 @@ def study_size(prepared: PreparedTable, settings: Settings, started: float) -> d
             f"study.rows goes beyond the {sizes[-1]:,} rows that {limit}, so it ends there."
         )
     return result | {
-        "points": [point.entry() for point in points],
+        "points": [point.entry() for point in points if point.axis != "all"],
         **size_verdict.conclude(points, study, holdout.threads_for),
         "segment": holdout.segment,
         "segments": segment_curves(holdout, [it for it in points if it.axis == "rows"]),
@@ -94,33 +91,30 @@ def _sizes(holdout: Holdout) -> list[int]:
     return sorted({max(most >> step, 2) for step in range(halvings + 1)})
 
 
-def _repeats(size: int) -> int:
-    return max(1, min(_MOST_REPEATS, _REPEATED_ROWS // size))
+def _repeats(size: int, spec: FitSpec) -> int:
+    """An average of several members already varies less."""
+    return max(1, min(_MOST_REPEATS, _REPEATED_ROWS // size) // (2 if spec.settings.train.folds != 1 else 1))
 
 
-def _predictor_trials(holdout: Holdout, kinds: Sequence[str], measured: list[int]) -> list[Trial]:
-    """At two sizes, or at the largest that the time left allows."""
-    sizes = [size for size in measured if size <= min(_PREDICTOR_AXIS_ROWS, holdout.in_memory)] or measured[
-        :1
-    ]
+def _predictor_trials(holdout: Holdout, specs: dict[str, FitSpec], measured: list[int]) -> list[Trial]:
+    """At two sizes, or at the largest that the time left allows. Each is one fit, not an average."""
+    sizes = [it for it in measured if it <= min(_PREDICTOR_AXIS_ROWS, holdout.in_memory)] or measured[:1]
 
     def trials_at(size: int) -> list[Trial]:
-        """Subsets keep the choices of the fit on every predictor, so that only the predictors differ."""
-        full = {
-            kind: it for kind in kinds if (it := holdout.results.get((kind, "rows", size, None, None, 0)))
-        }
-        gains = full[kinds[0]].gains
+        gains = holdout.results[next(iter(specs)), "rows", size, None, None, 0].gains
+        ranked = sorted(gains, key=lambda name: (-gains[name], name))
         return [
             Trial(
                 (kind, it.axis, size, len(it.names), it.label, 0),
-                holdout.spec_for(kind).updated(full[kind].piloted).on(it.names),
+                single.on(it.names),
                 holdout.assessment,
                 size,
             )
-            for it in _subsets(holdout, sorted(gains, key=lambda name: (-gains[name], name)))
-            for kind in full
+            for it in (_Subset("all", ranked), *_subsets(holdout, ranked))
+            for kind, single in singles.items()
         ]
 
+    singles = {kind: spec.updated({"train.folds": 1}) for kind, spec in specs.items()}
     while len(sizes) > 1 and not holdout.has_time_for(trials_at(sizes[-1])):
         sizes.pop()
     return [trial for size in sizes[::-1][:3:2] for trial in trials_at(size)]

@@ -83,7 +83,7 @@ def conclude(
     line, curve, last = lines[best], curves.get(best), lines[best][-1]
     wanted = study.forecast_rows or [last.rows * factor for factor in (2, 4, 8)]
     subsets = [point for point in points if point.model == best and point.axis != "rows"]
-    full = next((it for it in line if subsets and it.rows == max(each.rows for each in subsets)), None)
+    full = max((it for it in subsets if it.axis == "all"), key=lambda it: it.rows, default=None)
     subsets = [point for point in subsets if full and point.rows == full.rows]
     random = [point for point in subsets if point.axis == "random"]
 
@@ -110,6 +110,7 @@ def conclude(
             name: round(rows) if math.isfinite(rows) else None for name, rows in enough._asdict().items()
         },
         "doubling": doubling,
+        "all_predictors": full and full.entry(),
         "time_exponents": {
             "rows": _time_exponent(line),
             "predictors": growth_exponent(

@@ -15,7 +15,7 @@ from tallwide.fitting.members import fit
 from tallwide.learners.base import FitSpec
 from tallwide.metrics.scores import Scores
 from tallwide.model.ensemble import Ensemble, Member
-from tallwide.planning.planner import make_plan, plan_by_pilots
+from tallwide.planning.planner import make_plan
 from tallwide.summaries import merge_all
 
 Statistics = Callable[[np.ndarray, Batch], dict[str, Any]]
@@ -58,9 +58,7 @@ class TrialResult:
     model_bytes: int
     details: dict[str, Any] = field(default_factory=dict)
     gains: dict[str, float] = field(default_factory=dict)
-    """0 for a predictor that the pilots left out."""
-    piloted: dict[str, Any] = field(default_factory=dict)
-    """The settings that its pilots chose."""
+    """0 for a predictor that the plan leaves out."""
 
     def to_json(self) -> bytes:
         return json.dumps(asdict(self), default=lambda array: array.tolist()).encode()
@@ -84,8 +82,8 @@ def run_trial(
         spec.updated({"seed": spec.settings.seed + trial.repeat}),
         learned.transformed(trial.transform),
     )
-    piloted = plan_by_pilots(spec, learned)
-    fitted = fit(spec.updated(make_plan(spec, learned, piloted).values), learned, advance)
+    spec = spec.updated(make_plan(spec, learned).values)
+    fitted = fit(spec, learned, advance)
     model, fitted_at = fitted.model, time.perf_counter()
     assess, columns = (
         partial(_assess, model, trial.statistics),
@@ -104,8 +102,7 @@ def run_trial(
         scoring_seconds=time.perf_counter() - fitted_at,
         model_bytes=sum(map(_saved_bytes, model.members)),
         details=fitted.details,
-        gains=dict.fromkeys(piloted.left_out, 0.0) | fitted.gains,
-        piloted=piloted.values,
+        gains=dict.fromkeys(set(spec.offered.names) - set(spec.predictors.names), 0.0) | fitted.gains,
     )
 
 

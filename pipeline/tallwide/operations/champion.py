@@ -38,6 +38,15 @@ class Champion:
         return cls(model, manifest, result, profile)
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """With the defaults of any settings that came after its release."""
+        saved, defaults = self.manifest["settings"], Settings().public()
+        return {
+            name: it | saved.get(name, {}) if isinstance(it, dict) else saved.get(name, it)
+            for name, it in defaults.items()
+        }
+
+    @property
     def files(self) -> list[dict[str, Any]]:
         return self.manifest["files"]
 

@@ -28,8 +28,10 @@ def compare_models(
 ) -> dict[str, Any] | None:
     rows = _unseen_by_both(champion, profile, prepared, settings, files)
     paired = rows and _paired(champion.model, challenger.model, rows)
-    before, now = champion.manifest["settings"], settings.public()
-    if paired and all(before[part] == now[part] for part in ("model", "train", "preprocess", "augment")):
+    before, now = champion.settings, settings.public()
+    if paired and all(
+        before[part] == now[part] for part in ("model", "train", "preprocess", "augment", "blend")
+    ):
         # Two fits of one job differ by chance too, which no number of test rows would show.
         chance = _FIT_NOISE * paired["champion"] / math.sqrt(challenger.result["rows_used"])
         paired |= {"low": paired["low"] - chance, "high": paired["high"] + chance}
@@ -63,7 +65,7 @@ def _unseen_by_both(
         return None
     if model.target.weight not in (None, *kinds) or model.target.kind != prepared.target.kind:
         return None
-    before, now, split = champion.manifest["settings"], settings.public(), settings.split
+    before, now, split = champion.settings, settings.public(), settings.split
     if split.time and profile and profile.clock == split.time:
         return prepared if prepared.splitter.test_from > profile.learned_until else None
     if split.column and before["split"]["column"] == split.column:

@@ -113,7 +113,7 @@ def _inspect(
     chosen = (
         [["classes", str(job.data.target)]] if job.data.classes or stated_task(job) == "regression" else []
     )
-    if champion.manifest["settings"]["data"]["filter"] != job.public()["data"]["filter"]:
+    if champion.settings["data"]["filter"] != job.public()["data"]["filter"]:
         chosen.append(["rows", ""])
     return checked.without(chosen)
 
@@ -122,7 +122,7 @@ def _profiled(
     champion: Champion, old: Source, settings: Settings, workers: Workers
 ) -> tuple[Champion, Profile | None]:
     """For a version of store format 1, from those of its files that are still there."""
-    saved = champion.manifest["settings"]
+    saved = champion.settings
     split = SplitSettings(**saved["split"] | {"group": saved["split"]["group"] or False})
     settings = settings.updated({"seed": saved["seed"], "split": split})
     try:

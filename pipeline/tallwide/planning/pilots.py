@@ -72,7 +72,7 @@ class Pilots:
         pairs = zip(specs, sizes or [self.size] * len(specs), strict=True)
         new = {_key(*it): partial(run_pilot, *it) for it in pairs if _key(*it) not in self._done}
         jobs: list[Any] = [*beside, *new.values()]
-        results: list[Any] = self.runner.map(jobs)
+        results: list[Any] = self.runner.map(jobs) if jobs else []
         self._done |= dict(zip(new, results[len(beside) :], strict=True))
         return results[: len(beside)]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tallwide.augment.permute import Permutation, copy_name
 from tallwide.data.batch import Batch, Selection
-from tallwide.data.dataset import Dataset
+from tallwide.data.dataset import Dataset, LocalDataset
 from tallwide.learners.base import FitSpec
 from tallwide.learners.smooth.additive import CELLS, Grid
 from tallwide.learners.smooth.backfitting import smooth_features
@@ -50,10 +50,9 @@ def suspect_predictors(
     if is_sample and _unusual_rows(batch[pilot.target.name]) < 3 * _LEAST_EVIDENCE:
         return []
     sources = {copy_name(name): name for name in names}
-    permutation = Permutation(batch.columns, sources)
-    doubled = pilot.with_copies(sources)
-    fitted, _ = fit_pilot(doubled, size, dataset.transformed(permutation))
-    gains, paired = fitted.gains, _in_hidden_pairs(fitted.model, permutation.applied(batch), set(names))
+    doubled = Permutation(batch.columns, sources).applied(batch)
+    fitted, _ = fit_pilot(pilot.with_copies(sources), size, LocalDataset(doubled))
+    gains, paired = fitted.gains, _in_hidden_pairs(fitted.model, doubled, set(names))
     chance = {name: gains.get(copy, 0.0) for copy, name in sources.items() if name in gains}
     # A sample cannot judge a column that seldom leaves its usual value.
     judged = [name for name in chance if not is_sample or _unusual_rows(batch[name]) >= _LEAST_EVIDENCE]

@@ -124,11 +124,12 @@ def draw_times(result: Mapping[str, Any], canvas: "Figure") -> None:
 def _draw_predictors(result: Mapping[str, Any], axes: "Axes", measure: str) -> None:
     model = result["best_model"]
     own = [it for it in result["points"] if it["model"] == model]
-    rows = max((it["rows"] for it in own if it["axis"] in _AXES), default=own[-1]["rows"])
+    full = result.get("all_predictors")
+    rows = full["rows"] if full else own[-1]["rows"]
     by_axis = grouped((it for it in own if it["rows"] == rows), "axis")
     for (axis, name), style in zip(_AXES.items(), ("o-", "s:"), strict=True):
         if axis in by_axis:
-            line = by_axis[axis] + by_axis["rows"]
+            line = by_axis[axis] + ([full] if full else by_axis["rows"])
             axes.plot(
                 column(line, "predictors"),
                 column(line, measure),
