@@ -61,7 +61,12 @@ def main(folder: Path, scheduler: str | None, rows: int, workers: list[int], scr
         for count in workers:
             cluster = {"scheduler": scheduler} if scheduler else {"cluster": {"workers": count, "threads": 1}}
             trained = tallwide.train(
-                data, target, model={"rounds": 100}, train={"predictors": "all"}, **cluster, **settings
+                data,
+                target,
+                model={"rounds": 100, "trend": False},
+                train={"predictors": "all", "rows": "all"},
+                **cluster,
+                **settings,
             )
             timings.append({"table": name, "workers": count, "seconds": trained.seconds})
     record("big_n_big_p", verdicts)

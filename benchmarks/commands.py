@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from measure import DEFAULT_FOLDER, Run, measure, record, tallwide
+from measure import DEFAULT_FOLDER, PLAIN, Run, measure, record, tallwide
 from tables import write_table
 from tallwide import load
 
-_TREES = {"model_rounds": 30, "train_predictors": "all"}
+_TREES = {"model_rounds": 30, **PLAIN}
 
 
 def main(folder: Path, scratch: Path) -> None:

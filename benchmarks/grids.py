@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from measure import DEFAULT_FOLDER, HERE, Run, loss_of, measure, record, tallwide
+from measure import DEFAULT_FOLDER, HERE, PLAIN, Run, loss_of, measure, record, tallwide
 from peers.by_grid import CURVE_ROUNDS, GRID, SEARCH_ROUNDS, SIZES
 from tables import write_table
 
@@ -17,7 +17,7 @@ def curve(folder: Path) -> None:
         "model_rounds": CURVE_ROUNDS,
         "model_max_depth": 6,
         "model_learning_rate": 0.1,
-        "train_predictors": "all",
+        **PLAIN,
     }
     grid = {"study_rows": SIZES, "study_repeats": 1, "study_predictors": "all"}
     ours = tallwide("study", "size", data, *_FLAGS, "--model", "boosted", **grid, **trees)
@@ -27,7 +27,9 @@ def curve(folder: Path) -> None:
 def search(folder: Path) -> None:
     data = write_table("dense", 1_000_000, folder / "dense-1000000-1", 1)
     grid = ", ".join(f"{name} = {json.dumps(values)}" for name, values in GRID.items())
-    ours = tallwide("compare", data, *_FLAGS, compare_candidates=f"[{{rounds = {SEARCH_ROUNDS}, {grid}}}]")
+    ours = tallwide(
+        "compare", data, *_FLAGS, compare_candidates=f"[{{rounds = {SEARCH_ROUNDS}, {grid}}}]", **PLAIN
+    )
     _against("search", data, ours, {"loss": loss_of(ours), "winner": ours.result["winner"]}, "grid_search")
 
 

@@ -14,6 +14,8 @@ from typing import Any
 import psutil
 
 HERE = Path(__file__).parent
+PLAIN = {"model_trend": False, "train_predictors": "all", "train_rows": "all"}
+"""No pilots and no shortcuts, for timing the same trees as a peer's."""
 DEFAULT_FOLDER = Path(tempfile.gettempdir()) / "tallwide-benchmarks"
 
 

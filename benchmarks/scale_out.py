@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from hosts import Hosts
-from measure import DEFAULT_FOLDER, record, tallwide
+from measure import DEFAULT_FOLDER, PLAIN, record, tallwide
 from tables import write_table
 
 _ROWS, _FEW, _MANY = 1_000_000, 10, 60
@@ -19,7 +19,7 @@ _PROJECTED_ROWS, _BYTES_PER_SECOND, _LATENCY_SECONDS = 100_000_000, 10e9 / 8, 1e
 
 
 def traffic(data: Path, workers: int, rounds: int) -> tuple[float, float, float]:
-    settings = {"model_rounds": rounds, "train_predictors": "all", "importance_columns": 0, "split_test": 0}
+    settings = {"model_rounds": rounds, **PLAIN, "importance_columns": 0, "split_test": 0}
     # Not a local cluster, where one worker would grow the trees.
     with tempfile.TemporaryDirectory() as folder, Hosts(Path(folder), workers) as hosts:
         before = psutil.net_io_counters(pernic=True)["lo"]

@@ -38,11 +38,10 @@ os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(prefix="cache-")
 atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"])
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
-QUICK = {"model": {"rounds": 20, "learning_rate": 0.3, "max_depth": 4}, "train": {"predictors": "all"}}
+QUICK = {
+    "model": {"rounds": 20, "learning_rate": 0.3, "max_depth": 4, "trend": False},
+    "train": {"predictors": "all"},
+}
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tallwide
-from conftest import make_frame, slow, write_parts
+from conftest import make_frame, write_parts
 from tallwide import InputError
 
 
@@ -26,7 +26,7 @@ def awkward_frame(rows, seed=0):
             0,
             {"train": {"block_rows": 50_000}, "model": {"learning_rate": 0.4}, "augment": {"noise": 0.1}},
         ),
-        slow(
+        (
             160_000,
             3,
             {"model": {"rounds": 12, "params": {"subsample": 0.5}}, "train": {"block_rows": 70_000}},

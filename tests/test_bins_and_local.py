@@ -39,7 +39,6 @@ def test_only_a_real_valley_is_bimodal(rows):
     assert find_valley(normal + 5 * (draw.random(rows) < 0.25)) == pytest.approx(2.7, abs=0.8)
 
 
-@pytest.mark.slow
 def test_binning_solubility_gains_nothing(public):
     result = tallwide.study.bins(public("solubility"), "solubility", split_column="split")
     regression, *binned = result.approaches

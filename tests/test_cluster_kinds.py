@@ -60,7 +60,6 @@ def test_example_manifests_fit_the_schema(path):
         kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
 
 
-@pytest.mark.slow
 def test_a_cluster_class_is_started_and_torn_down(same_job):
     def workers():
         return [it for it in psutil.Process().children() if "spawn_main" in " ".join(it.cmdline())]

@@ -55,7 +55,11 @@ def test_groups_stay_together(plan, groups):
     frame = frame.loc[frame.index.repeat(1200 // groups)].assign(
         x=lambda it: it.x + draw.random(len(it)) / 1e6
     )
-    settings = {"candidates": [{"kind": "knn", "neighbours": 1}], "compare": plan | {"folds": 4}}
+    settings = {
+        "candidates": [{"kind": "knn", "neighbours": 1}],
+        "compare": plan | {"folds": 4},
+        "train": {"predictors": "all"},
+    }
     assert tallwide.compare(frame, "y", drop="g", **settings).candidates[0]["loss"] < 0.2
     assert tallwide.compare(frame, "y", group="g", **settings).candidates[0]["loss"] > 0.4
 
@@ -66,10 +70,10 @@ def test_time_folds_learn_only_from_the_past(cluster):
         prepared_from(frame, cluster, target="y", time_column="day"),
         job_settings(time_column="day"),
     )
-    for fold in resamples(prepared, settings, settings.compare, 5, 800):
+    for fold in resamples(prepared, settings, settings.compare, 5):
         learned, stopping, assessed = (
             prepared.dataset.on_rows(lambda batch: batch["day"], [rows], ["day"])
-            for rows in (fold.rows, fold.stopping, fold.assessment)
+            for rows in (*fold.rows.fold(0, 0.15), fold.assessment)
         )
         assert learned.max() < stopping.min() <= stopping.max() < assessed.min() <= assessed.max() < 80
     with pytest.raises(InputError, match="no bootstrap"):
@@ -90,7 +94,7 @@ def test_the_simplest_within_one_standard_error():
 def test_a_race_drops_the_hopeless_and_keeps_a_late_starter():
     frame = make_frame(150_000).assign(y=lambda it: it.y + np.sin(3 * it.a) * np.sin(3 * it.idle) / 2)
     grid = {"kind": "boosted", "rounds": 30, "max_depth": [1, 3, 9], "learning_rate": [0.02, 0.4]}
-    result = tallwide.compare(frame, "y", candidates=[grid, "linear"])
+    result = tallwide.compare(frame, "y", candidates=[grid, "linear"], model={"trend": False})
     assert result.winner == "boosted rounds=30 max_depth=9 learning_rate=0.4"
     assert sum(it["rows"] < 40_000 for it in result.candidates) >= 4 and "The race" in result.to_html()
 
@@ -115,7 +119,6 @@ def test_the_default_panel_and_its_blend_ignore_test_rows():
     pd.testing.assert_frame_equal(first.model.predict(frame), second.model.predict(frame))
 
 
-@pytest.mark.slow
 def test_knn_on_principal_components_matches_the_published_accuracy(public):
     candidate = {"kind": "knn", "steps": ["yeo_johnson", "pca"]}
     result = tallwide.compare(
@@ -124,6 +127,7 @@ def test_knn_on_principal_components_matches_the_published_accuracy(public):
         drop="Cell",
         split_column="Case",
         candidates=[candidate],
-        compare={"folds": 3},
+        compare={"folds": 2},
+        train={"folds": 1},
     )
     assert result.metrics["accuracy"] == pytest.approx(0.807, abs=0.02)

@@ -12,7 +12,7 @@ import pytest
 
 import faults
 import tallwide
-from conftest import command, command_json, make_frame, slow, write_parts
+from conftest import command, command_json, make_frame, write_parts
 from hosts import Hosts, free_port
 
 
@@ -24,7 +24,7 @@ def hosts(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def job(hosts, tmp_path_factory):
-    job = faults.write_job(tmp_path_factory.mktemp("job"), rounds=150)
+    job = faults.write_job(tmp_path_factory.mktemp("job"), rounds=100)
     faults.finish(faults.start(job, job.parent / "calm", hosts))
     return job
 
@@ -40,9 +40,9 @@ def until(condition):
     ("victim", "blow"),
     [
         ("worker", signal.SIGKILL),
-        slow("worker", signal.SIGSTOP),
+        ("worker", signal.SIGSTOP),
         ("client", signal.SIGKILL),
-        slow("scheduler", signal.SIGKILL),
+        ("scheduler", signal.SIGKILL),
     ],
 )
 def test_the_job_resumes_to_the_same_model(job, hosts, tmp_path, victim, blow):
@@ -58,11 +58,12 @@ def test_the_job_resumes_to_the_same_model(job, hosts, tmp_path, victim, blow):
     assert not list(tmp_path.glob("store-cache/tallwide/*"))
 
 
-@pytest.mark.parametrize("fixed_port", [slow(False), True])
-def test_two_jobs_share_a_cluster(job, hosts, tmp_path, fixed_port):
+def test_two_jobs_share_a_cluster_and_its_fixed_ports(job, hosts, tmp_path):
     hosts.wait_for_workers()
     twin = job.with_name("twin.toml")
-    twin.write_text(job.read_text().replace("150", "60") + f"tracker_port = {free_port()}\n" * fixed_port)
+    twin.write_text(
+        job.read_text().replace("rounds = 100", "rounds = 30") + f"tracker_port = {free_port()}\n"
+    )
     for client in [faults.start(twin, tmp_path / name, hosts) for name in "ab"]:
         assert "checkpoint" not in faults.finish(client)
     pd.testing.assert_series_equal(*(faults.predictions(job, tmp_path / name) for name in "ab"))

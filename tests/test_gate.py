@@ -16,7 +16,7 @@ from tallwide.cli.main import main
 from tallwide.operations.distributions import Distribution
 
 pytestmark = pytest.mark.usefixtures("cluster")
-MODEL = {"rounds": 40, "learning_rate": 0.2, "max_depth": 4}
+MODEL = {"rounds": 40, "learning_rate": 0.2, "max_depth": 4, "trend": False}
 
 
 def month(index, rows=2500):

@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import tallwide
-from conftest import make_frame, slow
+from conftest import make_frame
 from tallwide.settings import catalogue
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -23,10 +23,10 @@ def frame_with(classes, rows, seed=0):
 
 
 @pytest.mark.parametrize("kind", catalogue.names(catalogue.LEARNERS))
-@pytest.mark.parametrize("classes", [0, slow(2), 3])
+@pytest.mark.parametrize("classes", [0, 2, 3])
 def test_learns_saves_loads_and_repeats_its_plan(kind, classes, tmp_path):
     result = tallwide.train(
-        frame_with(classes, 2500), "y", model=kind, out=tmp_path / "m", train=ALL | {"folds": 1}
+        frame_with(classes, 1500), "y", model=kind, out=tmp_path / "m", train=ALL | {"folds": 1}
     )
     metric = next(iter(result.metrics))
     assert result.metrics[metric] < 0.75 * result.baseline[metric]
@@ -34,13 +34,15 @@ def test_learns_saves_loads_and_repeats_its_plan(kind, classes, tmp_path):
     new = frame_with(classes, 100, seed=1).assign(colour="violet", idle=np.nan)
     predictions = tallwide.load(tmp_path / "m").predict(new)
     pd.testing.assert_frame_equal(predictions, result.model.predict(new))
-    replayed = tallwide.train(frame_with(classes, 2500), config=tmp_path / "m" / "plan.toml")
+    replayed = tallwide.train(
+        frame_with(classes, 1500), config=tmp_path / "m" / "plan.toml", importance={"columns": 0}
+    )
     pd.testing.assert_frame_equal(predictions, replayed.model.predict(new), atol=1e-7)
     assert np.isfinite(predictions.select_dtypes("number").to_numpy(float)).all()
 
 
 @pytest.mark.parametrize(
-    ("kind", "classes"), [("linear", 3), ("tree", 0), slow("forest", 3), ("pls", 2), slow("neural", 2)]
+    ("kind", "classes"), [("linear", 3), ("tree", 0), ("forest", 3), ("pls", 2), ("neural", 2)]
 )
 def test_across_the_cluster_any_order_of_rows_gives_one_model(kind, classes):
     frame = frame_with(classes, 155_000)

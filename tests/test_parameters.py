@@ -36,7 +36,7 @@ def test_plain_boosting_is_xgboosts(classify, more):
         "reg_lambda": 2,
         "subsample": 1,
     } | more
-    model = {"rounds": 15, "params": shared}
+    model = {"rounds": 15, "trend": False, "params": shared}
     ours = tallwide.train(x.assign(y=y), "y", model=model, split={"test": 0}, **ONE_FIT).model.predict(x)
     start = {"objective": "binary:logistic" if classify else "reg:squarederror", "base_score": y.mean()}
     theirs = xgboost.train(start | shared, matrix := xgboost.DMatrix(x, y), 15).predict(matrix)

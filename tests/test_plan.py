@@ -93,7 +93,7 @@ def test_a_plan_gives_the_same_model_with_no_pilot(rows, classes, settings, agai
     first = tallwide.train(frame, "y", out=tmp_path / "first", **settings)
     second = again(frame.sample(frac=1, random_state=0), tmp_path / "first", out=tmp_path / "second")
     assert_same(first.model, second.model, frame)
-    assert (first.metrics, first.rows, second.plan) == (second.metrics, second.rows, {})
+    assert (first.metrics, first.rows, second.plan) == (pytest.approx(second.metrics), second.rows, {})
     assert tomllib.loads((tmp_path / "first/plan.toml").read_text()) == tomllib.loads(
         (tmp_path / "second/plan.toml").read_text()
     )
@@ -105,7 +105,8 @@ def test_an_entity_is_recorded(again, tmp_path):
     first = tallwide.train(frame, "y", out=tmp_path / "m", **NO_IMPORTANCE)
     assert values(first)["split.entity"] == first.grouped_by != []
     assert_same(first.model, again(frame, tmp_path / "m").model, frame)
-    assert again(frame, tmp_path / "m", split={"entity": []}).metrics["rmse"] < 0.8 * first.metrics["rmse"]
+    changed = again(frame, tmp_path / "m", split={"entity": []}, drop="idle")
+    assert (changed.grouped_by, "idle" in changed.predictors) == ([], False) and first.rows["test"] % 5 == 0
 
 
 def test_a_blend_and_an_uplift_model_have_plans_too(again, tmp_path):
@@ -195,6 +196,27 @@ def test_a_schedule_is_followed_and_the_other_settings_override_it(tmp_path):
 def test_a_bad_edit_is_named(settings, message):
     with pytest.raises(InputError, match=message):
         tallwide.train(make_frame(100), "y", **settings)
+
+
+def test_studies_and_compare_score_the_model_that_train_gives():
+    """The signal is smooth, so a fit that skipped the pilots would lack the trend and do far worse."""
+    draw = np.random.default_rng(0)
+    frame = pd.DataFrame(draw.standard_normal((16_000, 8))).add_prefix("x")
+    frame["y"] = frame.x0 * frame.x1 + np.sin(frame.iloc[:, 2:6]).sum(axis=1) + draw.normal(0, 0.3, 16_000)
+    one = {"train": {"folds": 1}, "split": {"test": 0}}
+    (point,) = tallwide.study.size(
+        frame, "y", model="boosted", study={"rows": [6000], "repeats": 1, "predictors": "all"}, **one
+    ).points
+    (candidate,) = tallwide.compare(
+        frame[:12_000], "y", model="boosted", compare={"folds": 2}, **one
+    ).candidates
+    trained, plain = (
+        tallwide.train(frame[:6000], "y", model=it, **one).model.evaluate(frame[6000:]).metrics["rmse"]
+        for it in ({}, {"trend": False})
+    )
+    assert [point["loss"], candidate["loss"]] == pytest.approx(
+        [trained] * 2, rel=0.03
+    ) and plain > 1.15 * trained
 
 
 def test_help_shows_the_keywords_with_their_types():

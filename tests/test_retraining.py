@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import tallwide
-from conftest import command, make_frame, slow
+from conftest import command, make_frame
 from tallwide import InputError
 from tallwide.operations.store import Store
 from tallwide.output import Folder
@@ -24,6 +24,7 @@ target = "y"
 rounds = 40
 learning_rate = 0.2
 max_depth = 4
+trend = false
 [train]
 predictors = "all"
 [store]
@@ -75,7 +76,7 @@ def test_promote_then_unchanged_then_roll_back(nights):
     assert [it["current"] for it in tallwide.models(nights.store).versions] == [False, True]
 
 
-@pytest.mark.parametrize("classify", [False, slow(True)])
+@pytest.mark.parametrize("classify", [False, True])
 @pytest.mark.parametrize(
     ("change", "action", "cause"),
     [

@@ -33,7 +33,13 @@ def test_the_folder_records_its_making(saved):
     assert manifest["format"] == 3 and manifest["settings"]["model"]["rounds"] == 20
     assert [file["rows"] for file in manifest["files"]] == [1000, 1000]
     assert "xgboost" in manifest["versions"]
-    assert {path.suffix for path in saved.rglob("*") if path.is_file()} == {".json", ".ubj", ".html", ""}
+    assert {path.suffix for path in saved.rglob("*") if path.is_file()} == {
+        ".json",
+        ".ubj",
+        ".html",
+        ".toml",
+        "",
+    }
 
 
 def test_predictions_keep_the_input_order_and_match_those_in_memory(model, cluster, tmp_path):
@@ -51,7 +57,7 @@ def test_each_kind_of_frame_comes_back_as_its_kind(model, cluster):
     expected = model.predict(new)
     assert expected.index.equals(new.index)
     assert model.predict(pa.table(new))["prediction"].to_pylist() == expected.prediction.tolist()
-    pd.testing.assert_frame_equal(model.predict(dd.from_pandas(new, 3)).compute(), expected, atol=1e-6)
+    pd.testing.assert_frame_equal(model.predict(dd.from_pandas(new, 3)).compute(), expected, check_exact=True)
     assert model.predict(new[:0]).shape == (0, 6)
 
 

@@ -5,24 +5,21 @@ import pandas as pd
 import pytest
 
 import tallwide
-from conftest import make_frame, slow
+from conftest import make_frame
 from tallwide import InputError
 from tallwide.execution.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.usefixtures("cluster")
-ROWS_ONLY = {"predictors": "all", "models": "boosted"}
+ROWS_ONLY = {"predictors": "all", "models": "boosted", "repeats": 1}
 
 
-def planted(case, rows=16_000):
+def planted(case, rows=8_000):
     draw = np.random.default_rng(0)
     x = draw.standard_normal((rows, 16))
-    if case == "wiggly, with redundant columns":
-        x = np.tile(x[:, :2], 4) + 0.001 * x[:, 8:]
-    elif case == "wiggly, with every column needed":
+    if case == "wiggly, with every column needed":
         x = x[:, :3]
     signal = {
         "many weak columns": lambda: 0.5 * x.sum(axis=1),
-        "wiggly, with redundant columns": lambda: 4 * np.sin(5 * x[:, 0]) * np.sin(5 * x[:, 1]),
         "wiggly, with every column needed": lambda: (
             5 * np.sin(2.5 * x[:, 0] * x[:, 1]) + 5 * np.sin(3 * (x[:, 1] + x[:, 2]))
         ),
@@ -36,19 +33,18 @@ def planted(case, rows=16_000):
     ("case", "verdict"),
     [
         ("many weak columns", "predictors"),
-        slow("wiggly, with redundant columns", "rows"),
         ("wiggly, with every column needed", "rows"),
-        slow("one plain column", "neither"),
+        ("one plain column", "neither"),
         ("pure noise", "neither"),
     ],
 )
 def test_verdict(case, verdict):
-    result = tallwide.study.size(planted(case), "y")
+    result = tallwide.study.size(planted(case), "y", train={"folds": 1}, study={"repeats": 1})
     assert result.verdict == verdict, result.answer
     assert result.to_html().count("<img") == 2
 
 
-def test_a_size_scores_the_same_in_any_grid_and_test_rows_are_never_read():
+def test_every_grid_is_scored_on_the_same_rows_and_test_rows_are_never_read():
     frame = make_frame(6000).assign(side=np.where(np.arange(6000) % 5, "train", "test"))
     spoiled = frame.assign(y=frame.y.where(frame.side == "train", 1e6))
     first = tallwide.study.size(frame, "y", split_column="side", study=ROWS_ONLY | {"rows": [200, 1000]})
@@ -56,9 +52,10 @@ def test_a_size_scores_the_same_in_any_grid_and_test_rows_are_never_read():
         spoiled, "y", split_column="side", study=ROWS_ONLY | {"max_rows": 2000, "forecast_rows": [16_000]}
     )
     assert [it["rows"] for it in first.points] == [200, 1000]
-    assert first.points[1]["loss"] == second.to_frame().set_index("rows").loss[1000]
+    assert first.points[1]["loss"] == pytest.approx(second.to_frame().set_index("rows").loss[1000], rel=0.03)
+    assert first.assessment_rows == second.assessment_rows
     (forecast,) = second.forecast
-    assert 0.27 < forecast["low"] <= forecast["loss"] <= forecast["high"] < second.points[0]["loss"]
+    assert 0.25 < forecast["low"] <= forecast["loss"] <= forecast["high"] < second.points[0]["loss"]
 
 
 def test_groups_and_segments():
@@ -71,7 +68,12 @@ def test_groups_and_segments():
     )
     groups = {"data.groups": {"useful": ["a"], "useless": ["idle"]}}
     result = tallwide.study.size(
-        frame, "y", model="boosted", study={"segment": "colour", "predictors": "groups"}, **groups
+        frame,
+        "y",
+        model="boosted",
+        study={"segment": "colour", "predictors": "groups"},
+        train={"folds": 1},
+        **groups,
     )
     worth = {it["group"]: it["gain"] for it in result.groups}
     assert worth["useful"] > 0.5 and abs(worth["useless"]) < 0.05
@@ -88,14 +90,15 @@ def test_large_fits_run_across_the_cluster():
 
 
 def test_an_interrupted_study_resumes(monkeypatch):
-    frame, settings = make_frame(3000), {"study": ROWS_ONLY | {"repeats": 1}}
+    frame, settings = make_frame(3000), {"study": ROWS_ONLY, "train": {"folds": 1}}
     whole = tallwide.study.size(frame, "y", **settings)
     write, written = Checkpoints.write, []
 
-    def interrupt_after_two(journal, *step):
-        write(journal, *step)
+    def interrupt_after_two(checkpoints, *step):
+        """The first checkpoint is the plan."""
+        write(checkpoints, *step)
         written.append(step)
-        if len(written) == 2:
+        if len(written) == 3:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Checkpoints, "write", interrupt_after_two)

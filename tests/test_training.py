@@ -42,14 +42,43 @@ def test_frames_tables_and_files_give_one_model(tmp_path):
         pd.testing.assert_frame_equal(first, other)
 
 
-def test_test_rows_teach_nothing():
-    frame = make_frame(3000).assign(side=np.where(np.arange(3000) % 5, "train", "test"))
+@pytest.mark.parametrize(
+    ("rows", "rare", "settings", "reaches"),
+    [
+        (3000, False, {}, lambda plan, result: plan["train.folds"] == 5),
+        (
+            400_000,
+            False,
+            {},
+            lambda plan, result: plan["train.max_rows"] and plan["model.schedule"] and result.left_out,
+        ),
+        (
+            620_000,
+            True,
+            {"train": {"block_rows": 100_000}},
+            lambda plan, result: plan["train.majority"] and result.learner["blocks"] > 1,
+        ),
+    ],
+    ids=["averaged members", "a row limit, screening and tree sizes", "downsampling and blocks"],
+)
+def test_test_rows_teach_nothing(rows, rare, settings, reaches):
+    frame = make_frame(rows).assign(side=np.where(np.arange(rows) % 10, "train", "test"))
+    frame["y"] = frame.y > 3.6 if rare else frame.y
     spoiled = frame.copy()
-    spoiled.loc[frame.side == "test", ["a", "b", "colour", "y"]] = [1e9, np.nan, "violet", -1e6]
+    spoiled.loc[frame.side == "test", ["a", "b", "colour", "y"]] = [
+        1e9,
+        np.nan,
+        "violet",
+        True if rare else -1e6,
+    ]
     first, second = (
-        tallwide.train(it, "y", split_column="side").model.predict(spoiled) for it in (frame, spoiled)
+        tallwide.train(it, "y", split_column="side", importance={"columns": 0}, **settings)
+        for it in (frame, spoiled)
     )
-    pd.testing.assert_frame_equal(first, second)
+    assert reaches({key: it["value"] for key, it in first.plan.items()}, first) and first.plan == second.plan
+    pd.testing.assert_frame_equal(
+        *(it.model.predict(spoiled[:3000]) for it in (first, second)), check_exact=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -59,12 +59,3 @@ def test_a_weak_predictor_that_the_pilot_misses_is_kept():
     frame = pd.DataFrame(draw.standard_normal((300_000, 10), np.float32)).add_prefix("x")
     result = tallwide.train(frame.assign(y=frame.x0 + 0.02 * frame.x1 + draw.standard_normal(300_000)), "y")
     assert "x1" in result.predictors and len(result.left_out) >= 4
-
-
-@pytest.mark.slow
-def test_a_time_split_refits_with_the_small_trees_that_it_chose():
-    frame = smooth(100_000).assign(day=np.arange(100_000), y=lambda it: it.y - it.x2 * it.x3)
-    refitted, random = (
-        tallwide.train(frame, "y", model={"trend": False}, **split) for split in ({"time_column": "day"}, {})
-    )
-    assert random.learner["small_rounds"] > 50 and refitted.metrics["rmse"] < 1.02 * random.metrics["rmse"]

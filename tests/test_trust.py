@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tallwide
-from conftest import QUICK, make_frame, slow
+from conftest import QUICK, make_frame
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -21,7 +21,7 @@ def ring(rows, seed, columns, shape="ring"):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "shape"), [(1500, 2, "ring"), (5000, 8, "ring"), slow(20_000, 20, "square")]
+    ("rows", "columns", "shape"), [(1500, 2, "ring"), (5000, 8, "ring"), (20_000, 20, "square")]
 )
 def test_ordinary_rows_are_in_and_strange_ones_are_out(rows, columns, shape):
     model, new = (
@@ -79,7 +79,7 @@ def test_evaluate_splits_the_loss_by_domain():
         (6000, {}),
         (6000, QUICK),
         (160_000, QUICK),
-        slow(6000, {"model": "forest"}),
+        (6000, {"model": "forest"}),
         (9000, {"model": "linear", "time_column": "idle"}),
     ],
 )

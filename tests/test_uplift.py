@@ -77,7 +77,6 @@ def test_matched_pairs_give_four_cells():
     np.testing.assert_allclose(predicted.uplift_1, [0, -1, 1, 0], atol=0.05)
 
 
-@pytest.mark.slow
 def test_across_the_cluster():
     frame = simulate_trial("smooth", 310_000, binary=False)[["x0", "x1", "x2", "arm", "effect", "y"]]
     result = tallwide.train(frame, "y", **TRIAL, model="linear")

@@ -66,7 +66,6 @@ def test_the_books_assay_is_recovered():
         assert component["low"] < share < component["high"] < component["low"] + 0.05
 
 
-@pytest.mark.slow
 def test_more_levels_than_are_kept():
     draw = np.random.default_rng(0)
     frame = pd.DataFrame({"a": np.arange(2_400_000) // 4, "b": np.arange(2_400_000) // 2 % 2})

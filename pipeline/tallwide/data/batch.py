@@ -103,7 +103,7 @@ class Batch:
 
     @classmethod
     def numbered(cls, columns: Columns, rows: int, *purpose: object) -> "Batch":
-        """With random keys and places, for rows that need no identity."""
+        """With random keys and coordinates, for rows that need no identity."""
         keys = mix(np.arange(rows, dtype=np.uint64), *purpose)
         return cls(columns, keys, uniform(keys, "place"))
 

@@ -71,10 +71,12 @@ def check_roles(source: Source, settings: Settings) -> Roles:
         raise InputError("Name the column to predict with --target (data.target).")
     roles = assign_roles(source.schema, settings)
     predictor_groups(roles, settings)
+    # A plan may name a column that the job now drops.
+    dropped = [name for name, role in roles.role.items() if role == "dropped"]
+    times = [it for it in roles.predictors if roles.kinds[it] == "time"]
     for part in settings.parts:
-        _check_named(roles.predictors, "train.predictors", part.train.predictors)
-        times = [it for it in roles.predictors if roles.kinds[it] == "time"]
-        _check_named(times, "train.date_parts", part.train.date_parts)
+        _check_named(roles.predictors + dropped, "train.predictors", part.train.predictors)
+        _check_named(times + dropped, "train.date_parts", part.train.date_parts)
     _check_named(roles.predictors, "split.entity", settings.split.entity)
     if not source.rows:
         raise InputError(f"{source.name} has no rows{' that pass data.filter' if source.filters else ''}.")
@@ -162,13 +164,13 @@ def _ingest(
             source, roles, workers, [(home, it.rows) for home, it in zip(homes, partitions, strict=True)]
         )
     stored: dict[str, dict[int, Any]] = {}
-    intakes = []
+    summaries = []
     for number, (partition, home) in enumerate(zip(partitions, homes, strict=True)):
         task = partial(ingest, partition, roles.kinds, settings)
         future = workers.submit(task, source.payloads_of(partition), on=home)
         stored.setdefault(home, {})[number] = future
-        intakes.append(workers.submit(attrgetter("ingested"), future, on=home))
-    ingested = merge_all(workers.results(intakes, f"Reading {source.rows:,} rows"))
+        summaries.append(workers.submit(attrgetter("ingested"), future, on=home))
+    ingested = merge_all(workers.results(summaries, f"Reading {source.rows:,} rows"))
     return ClusterDataset(
         workers, {home: workers.submit(dict, own, on=home) for home, own in stored.items()}
     ), ingested

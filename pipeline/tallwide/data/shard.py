@@ -1,4 +1,4 @@
-"""The keyed and placed rows that one worker holds."""
+"""The rows, with their keys and fold coordinates, that one worker holds."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from tallwide.sizes import batch_rows
 from tallwide.summaries import merge_all
 
 _CHUNKS_PER_PARTITION = 2**32
-_INDEX = ("rows", "keys", "places")
+_INDEX = ("rows", "keys", "coordinates")
 
 
 def numbered_hashes(partitions: dict[int, StoredPartition]) -> Iterator[tuple[int, np.ndarray]]:
@@ -50,7 +50,7 @@ class Shard:
             order = np.argsort(keys, kind="stable").astype(np.int32)
             shard.index[position, "rows"] = order
             shard.index[position, "keys"] = keys[order]
-            shard.index[position, "places"] = splitter.coordinates(columns, keys)[order]
+            shard.index[position, "coordinates"] = splitter.coordinates(columns, keys)[order]
             shard.chunks.append((stored, chunk))
         return shard
 
@@ -79,7 +79,9 @@ class Shard:
     def _slices(self, selection: Selection, columns: Sequence[str]) -> Iterator[Batch]:
         for position in range(len(self.chunks)):
             if len(
-                chosen := selection.positions(self.index[position, "keys"], self.index[position, "places"])
+                chosen := selection.positions(
+                    self.index[position, "keys"], self.index[position, "coordinates"]
+                )
             ):
                 yield self._read(position, chosen, columns)
 

@@ -1,4 +1,4 @@
-"""Giving each row its place: test, validation or training."""
+"""Giving each row its fold coordinate: test, validation or training."""
 
 from dataclasses import dataclass, field, replace
 
@@ -21,7 +21,7 @@ _UNLABELLED, _UNLABELLED_TEST = 1.5, 2.5
 
 @dataclass(frozen=True)
 class Best:
-    """The highest place that any row of a class has."""
+    """The highest coordinate that any row of a class has."""
 
     coordinate: float
 
@@ -31,7 +31,7 @@ class Best:
 
 @dataclass(frozen=True)
 class Groups:
-    """The lowest places of groups outside the test rows."""
+    """The lowest coordinates of groups outside the test rows."""
 
     coordinates: np.ndarray
 
@@ -77,9 +77,9 @@ class Splitter:
     """A sorted sample of the times."""
     test_from: float = np.inf
     groups: np.ndarray | None = None
-    """If groups are few, their places, which are then spaced evenly so that every fold has some."""
+    """If groups are few, their coordinates, which are spaced evenly so that every fold has some."""
     rescued: list[float] = field(default_factory=list)
-    """Places that move to the training rows, because a class would have none there."""
+    """Coordinates that move to the training rows, because a class would have none there."""
     validate_by_row: bool = False
     """For when groups or times are too few to give validation rows."""
 
@@ -161,5 +161,5 @@ def share_later(ordered: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 def _spaced(groups: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
-    # The small step keeps a place off the edge of a fold, where rounding would decide.
+    # The small step keeps a coordinate off the edge of a fold, where rounding would decide.
     return (groups.searchsorted(coordinates) + 1e-6) / len(groups)

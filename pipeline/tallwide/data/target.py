@@ -30,7 +30,7 @@ class Target(BaseModel, frozen=True):
     """What the job judges by, if not RMSE or log loss."""
     costs: Costs | None = None
     serial: bool = False
-    """Places follow time, and the errors of rows that are close in time may go together."""
+    """Coordinates follow time, and the errors of rows that are close in time may go together."""
 
     @classmethod
     def of(cls, name: str, kind: Kind, weight: str | None, classes: pa.Array | None) -> "Target":

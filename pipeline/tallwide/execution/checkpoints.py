@@ -20,7 +20,7 @@ _OUR_NAME = re.compile(r"[0-9a-f]{32}(\.\w{8})?")
 def code_fingerprint() -> str:
     """Differs between two copies of the package that differ, even under one version number."""
     digest = xxh3_128()
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()
 

@@ -108,7 +108,7 @@ class Workers:
             pass
 
     def checked_call(self, call: Callable[..., Awaitable[Any]]) -> Any:
-        """The result of one of the client's methods, calling the roll while it waits."""
+        """The result of one of the client's methods, checking health while it waits."""
         pending = _begin(self.client, call)
         try:
             while True:

@@ -28,7 +28,7 @@ _CLASS = "\0class"
 
 @dataclass(frozen=True)
 class _Binning:
-    """A change that adds each row's class; as a sieve, it leaves the middle out."""
+    """A transform that adds each row's class; as a filter, it leaves the middle out."""
 
     target: Target
     cut: float

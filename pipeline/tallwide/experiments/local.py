@@ -24,7 +24,7 @@ _SOURCES = 3
 
 @dataclass(frozen=True)
 class _Rows:
-    """A segment's rows or all the others, as a sieve and as a change."""
+    """A segment's rows or all the others, as a filter and as a transform."""
 
     row_filter: RowFilter
     inside: bool = True

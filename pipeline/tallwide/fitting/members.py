@@ -1,7 +1,7 @@
 """Fitting a planned spec: a member for each fold, averaged. Nothing is chosen here."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,41 +28,24 @@ def fit(
     """With `calibrate`, a regression whose members hold no rows out gets further fits that do."""
     dataset, odds = downsampled(spec, dataset)
     train, members = spec.settings.train, _members(spec, dataset)
-    validated = [(it, it.validation) for it in members if it.validation]
+    validated = any(it.validation for it in members)
     extra = _calibration(members[0], dataset) if calibrate and not (validated or spec.target.classes) else []
-    specs = [*members, *(it for it, _ in extra)]
+    specs, held = zip(*[(it, it.validation) for it in members], *extra, strict=True)
     runner = FitRunner(dataset, [spec.rows.with_unlabelled()], spec.columns, len(specs))
+
+    def fit_all(specs: Iterable[FitSpec], seconds: float | None) -> list[Fit]:
+        jobs = (partial(fit_single, _limited(it, dataset, seconds), odds=odds) for it in specs)
+        return runner.map(jobs, advance=advance, checkpoints=checkpoints)
+
     refit = bool(train.refit and validated)
     turns = math.ceil(len(specs) / runner.at_once) + refit
-
-    def fit_all(specs: list[FitSpec], seconds: float | None) -> list[Fit]:
-        limited = (_limited(it, dataset).updated({"train.max_seconds": seconds}) for it in specs)
-        fits = runner.map(
-            [partial(fit_single, it) for it in limited], advance=advance, checkpoints=checkpoints
-        )
-        return [
-            replace(it, model=replace(it.model, members=[replace(it.model.members[0], odds=odds)]))
-            for it in fits
-        ]
-
     fits = fit_all(specs, train.max_seconds and train.max_seconds / turns)
-    rows = [it.validation for it in members] + [held for _, held in extra]
-    held_out = [(it.model, held) for it, held in zip(fits, rows, strict=True) if held]
-    fitted = first = Fit.averaging(fits[: len(members)])
+    held_out = [(it.model, rows) for it, rows in zip(fits, held, strict=True) if rows]
+    fitted = Fit.averaging(fits[: len(members)])
     if refit:
-        fitted = Fit.averaging(
-            fit_all(
-                [_again(it, spec.rows, *each.chosen) for it, each in zip(members, fits, strict=True)], None
-            )
-        )
-    rows_used = min(fitted.rows_used, dataset.count(spec.rows))
-    return replace(
-        fitted,
-        rows_used=rows_used,
-        details=first.details | fitted.details,
-        chosen=first.chosen,
-        held_out=held_out,
-    )
+        again = Fit.averaging(fit_all(map(partial(_again, spec.rows), members, fitted.chosen), None))
+        fitted = replace(again, details=fitted.details | again.details, chosen=fitted.chosen)
+    return replace(fitted, rows_used=min(fitted.rows_used, dataset.count(spec.rows)), held_out=held_out)
 
 
 def _members(spec: FitSpec, dataset: Dataset) -> list[FitSpec]:
@@ -84,19 +67,16 @@ def _calibration(spec: FitSpec, dataset: Dataset) -> list[tuple[FitSpec, Selecti
     needed = math.ceil(intervals.ENOUGH_ROWS * _CALIBRATION_FOLDS / dataset.count(spec.rows))
     count = 1 if spec.target.serial else min(_CALIBRATION_FOLDS, needed)
     folds = (spec.rows.fold(it / _CALIBRATION_FOLDS, (it + 1) / _CALIBRATION_FOLDS) for it in range(count))
-    return [
-        (replace(spec, rows=rows), held)
-        for rows, held in folds
-        if dataset.count(rows) and dataset.count(held)
-    ]
+    return [(replace(spec, rows=it[0]), it[1]) for it in folds if all(map(dataset.count, it))]
 
 
-def _limited(spec: FitSpec, dataset: Dataset) -> FitSpec:
-    most = spec.settings.train.max_rows
+def _limited(spec: FitSpec, dataset: Dataset, seconds: float | None) -> FitSpec:
+    train, spec = spec.settings.train, spec.updated({"train.max_seconds": seconds})
+    most = train.rows != "all" and train.max_rows
     return replace(spec, rows=dataset.sample(spec.rows, most)) if most else spec
 
 
-def _again(member: FitSpec, rows: Selection, chosen: dict[str, Any]) -> FitSpec:
+def _again(rows: Selection, member: FitSpec, chosen: dict[str, Any]) -> FitSpec:
     """Repeats a member's choices, on its validation rows too."""
     chosen = chosen | {"params": member.settings.model.params | chosen.get("params", {})}
     changes = {f"model.{name}": it for name, it in chosen.items()} | {"split.validation": 0}

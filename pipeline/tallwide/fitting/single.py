@@ -52,19 +52,13 @@ def fit_single(
     dataset: Dataset,
     advance: Callable[[float], None] = lambda rounds: None,
     checkpoints: Checkpoints | None = None,
+    odds: list[float] | None = None,
 ) -> Fit:
     settings, model = spec.settings, spec.settings.model
     deadline, chosen = time.monotonic() + (settings.train.max_seconds or math.inf), learner(model.kind)
-    max_bin, steps = model.params.get("max_bin"), chosen.steps(settings.preprocess.steps)
+    steps = chosen.steps(settings.preprocess.steps)
     recipe, noise = learn_recipe(
-        dataset,
-        spec.rows,
-        spec.predictors,
-        spec.target,
-        settings.augment,
-        steps,
-        chosen.for_trees,
-        max_bin and max(1, max_bin - 6),
+        dataset, spec.rows, spec.predictors, spec.target, settings, steps, chosen.for_trees
     )
     if not (spec.validation and chosen.validates(model) and dataset.count(spec.validation)):
         spec = replace(spec, validation=None)
@@ -76,6 +70,6 @@ def fit_single(
     varies = spec.target.task == "regression" or np.sort(outcome.constant)[-2] * outcome.rows > 0.5
     result = (chosen.fit if recipe.encoders and (varies or chosen.for_trees) else constant.fit)(context)
     kinds = dict(spec.predictors.kinds)
-    fitted = Ensemble(spec.target, [Member(recipe.for_scoring(), result.predictor)], kinds, kinds)
+    fitted = Ensemble(spec.target, [Member(recipe.for_scoring(), result.predictor, odds)], kinds, kinds)
     gains = recipe.by_column(result.gains / (result.gains.sum() or 1))
     return Fit(fitted, result.rows_used, result.details, gains, [result.chosen])

@@ -1,4 +1,4 @@
-"""`predict` and `evaluate` over a whole source: across a team, or in this process without one."""
+"""`predict` and `evaluate` over a whole source: across workers, or in this process without any."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -40,8 +40,8 @@ def predict_source(
     ]
     total = scoring.EvaluationSums()
     for ask in _run(tasks, partitions, model, source, workers, "Predicting"):
-        tally, waiting = ask(itemgetter(0, 1))
-        total = merge(total, tally)
+        sums, waiting = ask(itemgetter(0, 1))
+        total = merge(total, sums)
         for name in waiting:
             out.write(name, ask(partial(_waiting_file, name)))
     notes = [
@@ -109,8 +109,8 @@ def _evaluate_partition(
     reader: LabelledReader, partition: Partition, number: int, model: Ensemble, payloads: Any
 ) -> scoring.EvaluationSums:
     batches = reader.batches(model, partition, number, payloads)
-    tallies = (replace(scoring.evaluate_batch(model, it), skipped=skipped) for it, skipped in batches)
-    return merge_all(tallies) or scoring.EvaluationSums()
+    each = (replace(scoring.evaluate_batch(model, it), skipped=skipped) for it, skipped in batches)
+    return merge_all(each) or scoring.EvaluationSums()
 
 
 def _share_a_file(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> bool:
@@ -118,19 +118,19 @@ def _share_a_file(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> 
     return any(by_path.get(file["path"]) == file for file in second)
 
 
-def _by_origin(model: Ensemble, tally: scoring.EvaluationSums) -> dict[str, Any] | None:
+def _by_origin(model: Ensemble, sums: scoring.EvaluationSums) -> dict[str, Any] | None:
     """Learned and unseen rows apart, if more are learned than equal rows could explain."""
-    counts = {name: it.rows for name, it in tally.by_origin.items()}
+    counts = {name: it.rows for name, it in sums.by_origin.items()}
     by_chance = 2 * model.provenance.repeats * sum(counts.values())
     if not model.provenance.knows_its_rows or counts.get("learned", 0) <= by_chance:
         return None
     sides = {
         name: {
-            "rows": round(it.rows * tally.rows / sum(counts.values())),
+            "rows": round(it.rows * sums.rows / sum(counts.values())),
             "measured_on": it.rows,
             **_loss(it),
         }
-        for name, it in tally.by_origin.items()
+        for name, it in sums.by_origin.items()
     }
     return {"unseen": None} | sides
 
@@ -140,42 +140,42 @@ def _loss(scores: Scores) -> dict[str, float | None]:
     return {"loss": loss.value, "low": loss.low if sure else None, "high": loss.high if sure else None}
 
 
-def _units(tally: scoring.EvaluationSums) -> int | None:
+def _units(sums: scoring.EvaluationSums) -> int | None:
     """How many there are, if too few for intervals."""
     return (
-        len(tally.units.coordinates)
-        if tally.units and len(tally.units.coordinates) < scoring.LEAST_UNITS
+        len(sums.units.coordinates)
+        if sums.units and len(sums.units.coordinates) < scoring.LEAST_UNITS
         else None
     )
 
 
-def interval_notes(model: Ensemble, tally: scoring.EvaluationSums | None) -> list[str]:
-    if not tally or not (count := _units(tally)):
+def interval_notes(model: Ensemble, sums: scoring.EvaluationSums | None) -> list[str]:
+    if not sums or not (count := _units(sums)):
         return []
-    unit = "time" if model.target.serial else "row" if count == tally.rows else "group"
+    unit = "time" if model.target.serial else "row" if count == sums.rows else "group"
     return [
         f"The scored rows hold only {count} {unit}{'s' * (count > 1)}, and intervals need "
         f"{scoring.LEAST_UNITS}. Other {unit}s may give very different metrics."
     ]
 
 
-def evaluation(model: Ensemble, tally: scoring.EvaluationSums | None) -> dict[str, Any]:
+def evaluation(model: Ensemble, sums: scoring.EvaluationSums | None) -> dict[str, Any]:
     """The entries that `train` gives for its test rows too."""
-    if tally is None:
+    if sums is None:
         return report_metrics(None, model.target) | {"domain": None, "coverage": None}
-    assert model.domain and tally.points
-    domain = {side: {"rows": it.rows, **_loss(it)} for side, it in tally.by_side.items()}
+    assert model.domain and sums.points
+    domain = {side: {"rows": it.rows, **_loss(it)} for side, it in sums.by_side.items()}
     plot = {
         "training": model.domain.training_points,
-        "new": tally.points.values[np.argsort(tally.points.keys)].round(2),
+        "new": sums.points.values[np.argsort(sums.points.keys)].round(2),
     }
-    entries = report_metrics(tally.scores, model.target)
-    if _units(tally):
+    entries = report_metrics(sums.scores, model.target)
+    if _units(sums):
         entries["intervals"] = {name: {"low": None, "high": None} for name in entries["intervals"]}
         entries["decisions"] = [it | {"low": None, "high": None} for it in entries["decisions"]]
     return entries | {
-        "domain": {"inside": None, "outside": None, **domain, "reasons": tally.flagged, "points": plot},
-        "coverage": tally.covered / tally.rows if model.intervals else None,
+        "domain": {"inside": None, "outside": None, **domain, "reasons": sums.flagged, "points": plot},
+        "coverage": sums.covered / sums.rows if model.intervals else None,
     }
 
 
@@ -207,9 +207,9 @@ def _waiting_file(name: str, predicted: tuple[Any, ...]) -> bytes:
     return predicted[2][name].tobytes()
 
 
-def _input_notes(model: Ensemble, source: Source, tally: scoring.EvaluationSums) -> list[str]:
+def _input_notes(model: Ensemble, source: Source, sums: scoring.EvaluationSums) -> list[str]:
     unseen = [
         f"{rows:,} rows have a level of {name!r} that training never saw; it is scored as a rare level."
-        for name, rows in tally.unseen_levels.items()
+        for name, rows in sums.unseen_levels.items()
     ]
     return unseen + source.schema.missing_notes(model.predictors)

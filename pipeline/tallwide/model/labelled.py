@@ -76,10 +76,10 @@ class LabelledReader:
             if target.weight and not self.weighted:
                 columns[target.weight] = np.ones(len(table))
             usable = usable_rows(columns, target.name, target.weight)
-            batch = self._placed(Batch.numbered(columns, len(table), number, index))
+            batch = self._with_coordinates(Batch.numbered(columns, len(table), number, index))
             yield batch if usable.all() else batch.take(usable), int((~usable).sum())
 
-    def _placed(self, batch: Batch) -> Batch:
+    def _with_coordinates(self, batch: Batch) -> Batch:
         """As the test rows of the same split would be."""
         if self.time and self.times is not None:
             return replace(batch, coordinates=share_later(self.times, batch[self.time]) - 1)

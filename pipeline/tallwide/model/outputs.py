@@ -56,7 +56,7 @@ class Outputs:
             list(model.parts[CELLS].predict(self.columns, rows).T) if CELLS in model.parts else []
         )
 
-    def tallies(self) -> tuple[dict[str, int], dict[str, int]]:
+    def counts(self) -> tuple[dict[str, int], dict[str, int]]:
         """The rows with an unseen level in each column, and those outside the domain for each reason."""
         assert self.model.domain
         counts = np.bincount(self.verdicts.reason + 1)[1:].tolist()

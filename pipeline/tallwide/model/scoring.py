@@ -93,7 +93,7 @@ def predict_table(
     outputs = Outputs.of(model, blank or columns, rows or _BLANK_ROWS)
     arrays = [*(table[column] for column in kept), *(array[:rows] for array in outputs.arrays())]
     return pa.table(arrays, [*kept.values(), *output_names(model)]), EvaluationSums(
-        rows, 0, 0, *outputs.tallies()
+        rows, 0, 0, *outputs.counts()
     )
 
 
@@ -107,7 +107,7 @@ def predict_partition(
     partition: Partition, kept: dict[str, str], out: Folder | None, stem: str, model: Ensemble, payloads: Any
 ) -> tuple[EvaluationSums, list[str], SpillFile]:
     """Writes files of a bounded size to `out`, or keeps them for a folder that only the client can reach."""
-    schema, tally, waiting = (
+    schema, sums, waiting = (
         predict_table(model, partition.empty(), kept)[0].schema,
         EvaluationSums(),
         SpillFile(),
@@ -120,7 +120,7 @@ def predict_partition(
             while table is not None and sink.tell() < _FILE_BYTES:
                 predicted, more = predict_table(model, table, kept)
                 writer.write_table(predicted)
-                tally, table = merge(tally, more), next(tables, None)
+                sums, table = merge(sums, more), next(tables, None)
         # These names sort in the rows' order, as text or by number.
         name = f"{stem}_{number:05}.parquet" if number else f"{stem}.parquet"
         if out:
@@ -129,7 +129,7 @@ def predict_partition(
             waiting[name] = np.frombuffer(sink.getvalue(), np.uint8)
         if table is None:
             break
-    return tally, list(waiting), waiting
+    return sums, list(waiting), waiting
 
 
 def evaluate_batch(model: Ensemble, batch: Batch) -> EvaluationSums:
@@ -159,7 +159,7 @@ def evaluate_batch(model: Ensemble, batch: Batch) -> EvaluationSums:
         len(batch),
         0,
         0 if outputs.bounds else int((outcomes < 0).sum()),
-        *outputs.tallies(),
+        *outputs.counts(),
         model.scores_of(outputs.predictions, labels, ranked=True),
         scored(inside=inside, outside=~inside),
         int(((outputs.bounds[0] <= outcomes) & (outcomes <= outputs.bounds[1])).sum())

@@ -93,12 +93,12 @@ def _unseen_by_both(
 def _without_learned(profile: Profile, prepared: PreparedTable) -> PreparedTable | None:
     """If rows that the champion learned are among the test rows, as when a column has ticked, the others."""
     known = set(prepared.roles.kinds)
-    sieves = [NotLearned(it) for it in profile.signatures if known.issuperset(it.key.columns)]
-    counts = [prepared.dataset.summarise(it.counts, TEST, it.columns) for it in sieves]
+    filters = [NotLearned(it) for it in profile.signatures if known.issuperset(it.key.columns)]
+    counts = [prepared.dataset.summarise(it.counts, TEST, it.columns) for it in filters]
     shares = [0 if it is None else it[0] / max(it[1], 1) for it in counts]
     if max(shares, default=0) < _CAME_BACK:
         return None
-    return replace(prepared, dataset=prepared.dataset.where(sieves[shares.index(max(shares))]))
+    return replace(prepared, dataset=prepared.dataset.where(filters[shares.index(max(shares))]))
 
 
 def _paired(champion: Ensemble, challenger: Ensemble, rows: PreparedTable) -> dict[str, Any] | None:

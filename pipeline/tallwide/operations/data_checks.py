@@ -17,7 +17,7 @@ from tallwide.model.ensemble import Ensemble
 from tallwide.model.labelled import LabelledReader
 from tallwide.model.scoring import ROW_KEY, check_zone, expected_kinds
 from tallwide.operations.distributions import distributions
-from tallwide.operations.faults import LEAST_ROWS, Fault, Lot
+from tallwide.operations.faults import LEAST_ROWS, Fault, NewRows
 from tallwide.operations.profile import Night, Profile
 from tallwide.operations.volume import thin_rows
 from tallwide.settings.schema import SplitSettings
@@ -25,7 +25,7 @@ from tallwide.sizes import gathered_rows
 from tallwide.summaries import merge_all
 
 _SAMPLE_ROWS = 12_000
-_MOST_LOTS = 24
+_MOST_RUNS = 24
 _LEAST_REVISED = 0.03
 """Of a rewritten file's rows. Fewer are corrections, which are no fair sample of anything."""
 _DRIFTED = 0.25
@@ -133,15 +133,16 @@ def check_new_rows(
         samples[label] = workers.merging(pieces)[0]
     pooled = workers.merging(list(samples.values()))[0]
     # Each run of files is judged alone too, so that good nights cannot hide a bad one.
-    lots = samples | ({"the new files": pooled} if len(runs) > 1 else {})
+    judged_apart = samples | ({"the new files": pooled} if len(runs) > 1 else {})
     judged = [
-        workers.submit(partial(_faults, label, rows_before), shared, it, pooled) for label, it in lots.items()
+        workers.submit(partial(_faults, label, rows_before), shared, it, pooled)
+        for label, it in judged_apart.items()
     ]
     *found, (columns, night) = workers.results(
         [*judged, workers.submit(partial(_describe, rewritten), shared, pooled)]
     )
     faults: list[tuple[Fault, list[str]]] = []
-    for label, each in zip(lots, found, strict=True):
+    for label, each in zip(judged_apart, found, strict=True):
         paths = _paths(runs.get(label, new))
         faults += [(fault, paths) for fault in each if label in runs or not any(found[:-1])]
     return CheckReport(faults, columns, night)
@@ -156,7 +157,7 @@ def _runs(spans: list[Span]) -> dict[str, list[Span]]:
     for span in spans:
         by_file.setdefault(str(span.container), []).append(span)
     names = list(by_file)
-    step = math.ceil(len(names) / _MOST_LOTS)
+    step = math.ceil(len(names) / _MOST_RUNS)
     runs = [names[start : start + step] for start in range(0, len(names), step)]
     return {
         run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}": [it for name in run for it in by_file[name]]
@@ -213,14 +214,14 @@ def _faults(
                 if part == "all" or sample.rows > 0.9 * own["all"].rows
                 else f"the {part} rows of {label}"
             )
-            # Fresh keys and places, for the fit that a check may need.
-            lot = Lot(
+            # Fresh keys and coordinates, for the fit that a check may need.
+            new = NewRows(
                 model, profile, Batch.numbered(sample.batch.columns, len(sample.batch)).in_key_order(), where
             )
             together = distributions(pooled[part].batch.columns, list(profile.whole))
-            faults += lot.faults(together, weight := sample.rows / pooled[part].rows)
+            faults += new.faults(together, weight := sample.rows / pooled[part].rows)
             # Files may share a span of time between them, so only all of them show how full it is.
-            faults += thin_rows(lot, sample.rows, rows_before) if weight == 1 else []
+            faults += thin_rows(new, sample.rows, rows_before) if weight == 1 else []
     return faults
 
 

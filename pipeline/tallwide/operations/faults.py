@@ -50,7 +50,7 @@ class Fault:
     text: str
 
 
-class Lot:
+class NewRows:
     """A sample of new rows that arrived together, and the checks on it."""
 
     def __init__(self, model: Ensemble, profile: Profile, batch: Batch, label: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tallwide.operations.faults import Fault, Lot
+from tallwide.operations.faults import Fault, NewRows
 from tallwide.operations.profile import Profile
 
 _SHRUNK_BELOW, _THIN_BELOW, _BRIEFLY_THIN_BELOW, _FEW_BELOW = 0.7, 0.6, 0.4, 0.3
@@ -30,14 +30,14 @@ def few_rows(profile: Profile, files: Sequence[dict[str, Any]], root: str, rows:
         yield Fault("rows", "", f"{text}, as after a partial load")
 
 
-def thin_rows(lot: Lot, rows: float, rows_before: int) -> Iterator[Fault]:
+def thin_rows(new: NewRows, rows: float, rows_before: int) -> Iterator[Fault]:
     """Against earlier spans of the same length, so that weekends and nights are no surprise."""
-    past, clock = lot.profile.times, lot.profile.clock
-    if clock not in lot.batch.columns or len(steps := np.diff(np.unique(past))) < 2:
+    past, clock = new.profile.times, new.profile.clock
+    if clock not in new.batch.columns or len(steps := np.diff(np.unique(past))) < 2:
         return
-    times = lot.batch[str(clock)].astype(np.float64)
-    times = times[times > lot.profile.learned_until]
-    if len(times) <= len(lot.batch) / 2:
+    times = new.batch[str(clock)].astype(np.float64)
+    times = times[times > new.profile.learned_until]
+    if len(times) <= len(new.batch) / 2:
         return
     length = np.ptp(np.quantile(times, [0.002, 0.998], method="nearest")) + (
         np.median(steps) if np.median(steps) > 2 * np.ptp(past) / len(past) else 0
@@ -51,9 +51,9 @@ def thin_rows(lot: Lot, rows: float, rows_before: int) -> Iterator[Fault]:
     if (
         np.quantile(counts, 0.1) >= 20
         and usual >= _LEAST_USUAL_ROWS
-        and rows < usual * (_BRIEFLY_THIN_BELOW if lot.is_brief else _THIN_BELOW)
+        and rows < usual * (_BRIEFLY_THIN_BELOW if new.is_brief else _THIN_BELOW)
     ):
         text = (
-            f"{lot.label} has {rows:,.0f} rows for a span of {clock!r} that used to have {usual:,.0f} or more"
+            f"{new.label} has {rows:,.0f} rows for a span of {clock!r} that used to have {usual:,.0f} or more"
         )
         yield Fault("rows", "", f"{text}, as after a partial load")

@@ -11,37 +11,29 @@ from tallwide.planning.plan import Plan
 TREE_SIZES_FROM = 50_000
 _DEEPEST = 10
 _EVERY_COLUMN = {"colsample_bytree": 1.0, "colsample_bynode": 1.0}
+_DEPTHWISE: dict[str, Any] = {"grow_policy": "depthwise", "max_leaves": 0}
+_TEN_LEAVES: dict[str, Any] = {"grow_policy": "lossguide", "max_leaves": 10, "max_depth": 9}
+_VARIED = ("learning_rate", "max_depth", "min_child_weight", *_EVERY_COLUMN)
 
 
 def choose_tree_sizes(spec: FitSpec, dataset: Dataset) -> Plan:
     """The three sizes among which validation rows will choose, while boosting."""
     model = spec.settings.model
     searches = model.kind == "boosted" and learner(model.kind).validates(model.of_member(0))
-    large = _training_rows(spec, dataset) >= TREE_SIZES_FROM
-    if not (
-        searches
-        and spec.settings.split.validation
-        and (large if model.tree_sizes is None else model.tree_sizes)
-    ):
+    wanted = (
+        _training_rows(spec, dataset) >= TREE_SIZES_FROM if model.tree_sizes is None else model.tree_sizes
+    )
+    if not (searches and wanted and spec.settings.split.validation):
         return Plan.of("model.tree_sizes", None, "") if model.tree_sizes else Plan()
     defaults, fixed = _defaults(spec, dataset), _fixed(spec)
-    varied = ("learning_rate", "max_depth", "min_child_weight", *_EVERY_COLUMN)
-    medium: dict[str, Any] = {"grow_policy": "depthwise", "max_leaves": 0} | {
-        name: defaults[name] for name in varied
-    }
-    rate = round(min(1.6 * medium["learning_rate"], 0.3), 3)
-    sizes = {
-        "small": medium
-        | {"grow_policy": "lossguide", "max_leaves": 10, "max_depth": 9, "learning_rate": rate}
-        | _EVERY_COLUMN,
-        "medium": medium,
-        "large": medium
-        | {"max_depth": _DEEPEST, "min_child_weight": round(3 * medium["min_child_weight"], 3)},
-    }
+    medium = _DEPTHWISE | {name: defaults[name] for name in _VARIED}
+    rate, weight = min(1.6 * medium["learning_rate"], 0.3), 3 * medium["min_child_weight"]
+    small = _TEN_LEAVES | _EVERY_COLUMN | {"learning_rate": round(rate, 3)}
+    large = {"max_depth": _DEEPEST, "min_child_weight": round(weight, 3)}
     given: Any = model.tree_sizes if isinstance(model.tree_sizes, dict) else {}
     sizes = {
-        size: {name: it for name, it in (each | given.get(size, {})).items() if name not in fixed}
-        for size, each in sizes.items()
+        size: {name: it for name, it in (medium | own | given.get(size, {})).items() if name not in fixed}
+        for size, own in (("small", small), ("medium", {}), ("large", large))
     }
     return Plan.of("model.tree_sizes", sizes, "the table is large")
 
@@ -51,23 +43,13 @@ def choose_parameters(spec: FitSpec, dataset: Dataset) -> Plan:
     model, defaults, fixed = spec.settings.model, _defaults(spec, dataset), _fixed(spec)
     sizes = list(model.tree_sizes.values()) if isinstance(model.tree_sizes, dict) else []
     stages: Any = model.of_member(0).schedule or sizes
-    staged = {name for stage in stages for name in stage} - set(fixed)
-    added = {
-        name: it
-        for name, it in (defaults | fixed).items()
-        if name not in staged | set(xgboost_parameters(model))
-    }
-    plan = (
-        Plan.of("model.params", added | model.params, "defaults for a table of this size")
-        if added
-        else Plan()
-    )
-    if model.schedule and (
-        first := {name: defaults[name] for name in staged & set(defaults) - set(stages[0])}
-    ):
-        plan |= Plan.of(
-            "model.schedule", [first | stages[0], *stages[1:]], "with defaults for its first stage"
-        )
+    staged, plan = {name for stage in stages for name in stage} - set(fixed), Plan()
+    taken = staged | set(xgboost_parameters(model))
+    if added := {name: it for name, it in (defaults | fixed).items() if name not in taken}:
+        plan |= Plan.of("model.params", added | model.params, "defaults for a table of this size")
+    if model.schedule and (lacking := staged & set(defaults) - set(stages[0])):
+        first = stages[0] | {name: defaults[name] for name in sorted(lacking)}
+        plan |= Plan.of("model.schedule", [first, *stages[1:]], "with defaults for its first stage")
     return plan
 
 

@@ -12,7 +12,6 @@ from tallwide.fitting.single import Fit, fit_single
 from tallwide.learners.base import FitSpec
 from tallwide.metrics.scores import Scores
 from tallwide.planning.parameters import choose_parameters
-from tallwide.planning.validation import validation_share
 from tallwide.settings.schema import AugmentSettings, ModelSettings, TrainSettings
 from tallwide.sizes import gathered_rows
 
@@ -58,21 +57,17 @@ class Pilots:
     def have_enough_rows(self) -> bool:
         return self.rows >= _LEAST_ROWS and all(map(self.dataset.count, self.sample.fold(0, _SCORED_SHARE)))
 
-    def fits(self, specs: Sequence[FitSpec], sizes: Sequence[int] | None = None) -> list[PilotFit]:
-        self.run(specs, sizes)
-        return [self._done[_key(*it)] for it in zip(specs, sizes or [self.size] * len(specs), strict=True)]
+    def fits(self, specs: Sequence[FitSpec], sizes: Sequence[int] = ()) -> list[PilotFit]:
+        pairs = list(zip(specs, sizes or [self.size] * len(specs), strict=True))
+        self.run(pairs)
+        return [self._done[_key(*it)] for it in pairs]
 
-    def run(
-        self,
-        specs: Sequence[FitSpec],
-        sizes: Sequence[int] | None = None,
-        beside: Sequence[Callable[..., Any]] = (),
-    ) -> list[Any]:
+    def run(self, pairs: Sequence[tuple[FitSpec, int]], *beside: Callable[..., Any]) -> list[Any]:
         """Runs the pilots that are new. Returns the results of the jobs `beside` them."""
-        pairs = zip(specs, sizes or [self.size] * len(specs), strict=True)
-        new = {_key(*it): partial(run_pilot, *it) for it in pairs if _key(*it) not in self._done}
-        jobs: list[Any] = [*beside, *new.values()]
-        results: list[Any] = self.runner.map(jobs) if jobs else []
+        new: dict[str, Any] = {
+            _key(*it): partial(_run_pilot, *it) for it in pairs if _key(*it) not in self._done
+        }
+        results: list[Any] = self.runner.map([*beside, *new.values()]) if beside or new else []
         self._done |= dict(zip(new, results[len(beside) :], strict=True))
         return results[: len(beside)]
 
@@ -91,12 +86,12 @@ def pilot_spec(spec: FitSpec, sample: Selection) -> FitSpec:
 def fit_pilot(spec: FitSpec, size: int, dataset: Dataset) -> tuple[Fit, Selection]:
     """And the rows that it learned."""
     assert spec.validation
-    stopping = dataset.sample(spec.validation, round(size * validation_share(size, [])))
+    stopping = dataset.sample(spec.validation, max(int(size * _SCORED_SHARE), 2_000))
     spec = replace(spec, rows=dataset.sample(spec.rows, size), validation=stopping)
     return fit_single(spec.updated(choose_parameters(spec, dataset).values), dataset), spec.rows
 
 
-def run_pilot(spec: FitSpec, size: int, dataset: Dataset) -> PilotFit:
+def _run_pilot(spec: FitSpec, size: int, dataset: Dataset) -> PilotFit:
     assert spec.validation
     fitted, rows = fit_pilot(spec, size, dataset)
     return PilotFit(fitted, fitted.model.score_rows(dataset, spec.validation), dataset.count(rows))

@@ -8,22 +8,17 @@ from pydantic import BaseModel
 
 from tallwide.settings.schema import Settings
 
-_SECTIONS = {
-    "seed",
-    "data",
-    "split",
-    "preprocess",
-    "model",
-    "loss",
-    "train",
-    "augment",
-    "importance",
-    "uplift",
-    "blend",
+_LEFT_OUT = {"compare", "retrain", "study"}
+_HEADING = """# The plan of this model: the job's settings, and every choice that was made for it.
+# `tallwide train DATA --config plan.toml` fits the model again. Edit a line to change that
+# choice, or delete it to have the choice made anew.
+"""
+_CHOSEN_BY_FIT = {
+    "rounds": "where the fit ended",
+    "schedule": "the trees that validation rows chose",
+    "warmup_rounds": "the rounds that chose the tree size",
+    "members": "what each member's validation rows chose",
 }
-_HEADING = """The plan of this model: the job's settings, and every choice that was made for it.
-`tallwide train DATA --config plan.toml` fits the model again. Edit a line to change that
-choice, or delete it to have the choice made anew."""
 
 
 class Choice(NamedTuple):
@@ -50,10 +45,8 @@ class Plan(BaseModel, frozen=True):
 
     def entries(self) -> dict[str, dict[str, Any]]:
         """For a result."""
-        dumped = self.model_dump(mode="json", exclude_defaults=True).get("choices", {})
-        return {
-            key: {"value": value, "reason": why} for key, (value, why) in dumped.items() if value is not None
-        }
+        dumped = self.model_dump(mode="json", exclude_none=True)["choices"].items()
+        return {key: {"value": it, "reason": why} for key, (it, why) in dumped if it is not None}
 
     def after_fit(self, settings: Settings, members: Sequence[Mapping[str, Any]]) -> "Plan":
         """With what validation rows chose during the fit, so that the next one need not ask them."""
@@ -62,29 +55,25 @@ class Plan(BaseModel, frozen=True):
         own = [{name: it for name, it in each.items() if name not in shared} for each in members]
         changes = {name: None for each in own for name in each if name != "params"} | shared
         changes |= {"params": model.params | shared.get("params", {}), "members": own if any(own) else None}
-        changes |= {"tree_sizes": None}
-        plan = self
-        for name, value in changes.items():
-            if value != getattr(model, name):
-                plan |= Plan.of(
-                    f"model.{name}", value, _CHOSEN_BY_FIT.get(name, "had the lowest validation loss")
-                )
-        return plan
+        choices = {
+            f"model.{name}": Choice(value, _CHOSEN_BY_FIT.get(name, "had the lowest validation loss"))
+            for name, value in (changes | {"tree_sizes": None}).items()
+            if value != getattr(model, name)
+        }
+        return self | Plan(choices=choices)
 
     def to_toml(self, settings: Settings) -> str:
-        planned = settings.updated(self.values).model_dump(
-            include=_SECTIONS, exclude_defaults=True, mode="json", warnings=False
-        )
-        tree = {"seed": settings.seed, **planned}
-        tree["data"].pop("path", None)
-        # The time limit has had its say, in the rounds.
-        tree.get("train", {}).pop("max_seconds", None)
+        planned = settings.updated(self.values).public(exclude_defaults=True)
+        tree: dict[str, Any] = {"seed": settings.seed} | {
+            name: planned[name] for name in planned if name not in _LEFT_OUT
+        }
         tree["model"] = {"kind": settings.model.kind} | tree.get("model", {})
+        # The data is named on the command line, and a time limit has had its say in the rounds.
+        del tree["data"]["path"]
+        tree.get("train", {}).pop("max_seconds", None)
         if settings.study.replicates:
             tree["study"] = {"replicates": settings.study.replicates}
-        document = tomlkit.document()
-        for line in _HEADING.splitlines():
-            document.add(tomlkit.comment(line))
+        document = tomlkit.parse(_HEADING)
         for section, values in sorted(tree.items(), key=lambda pair: isinstance(pair[1], dict)):
             document[section] = self._table(section, values) if isinstance(values, dict) else _item(values)
         return document.as_string()
@@ -99,14 +88,6 @@ class Plan(BaseModel, frozen=True):
                 table.add(tomlkit.comment(choice.reason))
             table[name] = item
         return table
-
-
-_CHOSEN_BY_FIT = {
-    "rounds": "where early stopping ended",
-    "schedule": "the trees that validation rows chose",
-    "warmup_rounds": "the rounds that chose the tree size",
-    "members": "what each member's validation rows chose",
-}
 
 
 def _item(value: Any, inline: bool = True) -> Any:

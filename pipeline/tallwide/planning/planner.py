@@ -105,7 +105,8 @@ def plan_by_pilots(spec: FitSpec, dataset: Dataset) -> Plan:
     about_trend = ask.trend or about_leaves
     # These first fits do not depend on each other, so they run side by side.
     screening = [partial(suspect_predictors, plain, pilots.sample, pilots.size, pilots.rows)] * ask.predictors
-    suspects = pilots.run([plain, smooth] if about_trend else [pilot] * ask.predictors, beside=screening)
+    first = [plain, smooth] if about_trend else [pilot] * ask.predictors
+    suspects = pilots.run([(it, pilots.size) for it in first], *screening)
     if about_trend:
         plan |= choose_trend(pilots.fits([plain, smooth]), ask.trend, about_leaves)
         pilot = smooth if plan.values.get("model.trend") else pilot

@@ -17,7 +17,7 @@ from tallwide.preprocess.numbers import MAX_CUTS, NumberPlan
 from tallwide.preprocess.outcome import OutcomePlan, OutcomeSums
 from tallwide.preprocess.recipe import ColumnEncoder, Recipe
 from tallwide.preprocess.step import Stage, Step, apply_steps, sample_rows
-from tallwide.settings.schema import AugmentSettings
+from tallwide.settings.schema import AugmentSettings, Settings
 from tallwide.summaries import Extent
 
 
@@ -69,11 +69,12 @@ def learn_recipe(
     rows: Selection,
     predictors: Predictors,
     target: Target,
-    augment: AugmentSettings,
+    settings: Settings,
     steps: Sequence[Mapping[str, Any]],
     for_trees: bool,
-    most_cuts: int | None = None,
 ) -> tuple[Recipe, Noise]:
+    augment, max_bin = settings.augment, settings.model.params.get("max_bin")
+    most_cuts = max_bin and max(1, max_bin - 6)
     columns = list(dict.fromkeys([*predictors.names, *target.columns]))
     stage = Stage(dataset, rows.with_unlabelled(), predictors.names, predictors.kinds, predictors.zones)
     identifiers = stage.on_sample(partial(_identifiers, predictors.kinds)) if steps else None

@@ -31,7 +31,7 @@ _MOST_INDICATORS = 64
 
 
 def fold_keys(batch: Batch) -> np.ndarray:
-    """By place, so that no row sees the outcomes of the others in its group or at its time."""
+    """By coordinate, so that no row sees the outcomes of the others in its group or at its time."""
     return mix(batch.coordinates.view(np.uint64), "fold")
 
 

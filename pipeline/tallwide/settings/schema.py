@@ -533,6 +533,8 @@ class Settings(SettingsSection):
             ("storage", "cluster", "out", "overwrite", "store", "schedule", "command", "predict"), True
         )
         hidden["retrain"] = {"notify", "kept_exit_code"}
-        saved = self.model_dump(mode="json", exclude=hidden, exclude_defaults=exclude_defaults)
+        saved = self.model_dump(
+            mode="json", exclude=hidden, exclude_defaults=exclude_defaults, warnings=False
+        )
         saved.setdefault("data", {})["path"] = self.data.path and redact(self.data.path)
         return {name: value for name, value in saved.items() if value != {}}

@@ -40,16 +40,17 @@ def train(prepared: PreparedTable, settings: Settings) -> Trained:
     dataset = prepared.dataset
     specs = [FitSpec.of(prepared, it) for it in settings.parts]
     checkpoints = Checkpoints("train", prepared.fingerprint, settings.public(), specs[0].offered)
-    suspects = find_suspects(specs[0], dataset)
-    plans, fits = [], []
     for spec in specs:
         check_fit(spec, dataset)
-        with progress.stage("Planning"):
-            plan = make_plan(spec, dataset, *run_pilots([spec], dataset, checkpoints))
-        with progress.stage("Training", spec.settings.model.rounds) as advance:
-            fits.append(fit(spec.updated(plan.values), dataset, advance, checkpoints, calibrate=True))
-        plans.append(plan.after_fit(spec.settings, fits[-1].chosen))
-    plan = table_readings(prepared, settings) | plans[0] | _blend(specs[1:], plans[1:])
+    suspects = find_suspects(specs[0], dataset)
+
+    with progress.stage("Planning"):
+        piloted = run_pilots(specs, dataset, checkpoints)
+        plans = [make_plan(spec, dataset, it) for spec, it in zip(specs, piloted, strict=True)]
+    with progress.stage("Training", settings.model.rounds) as advance:
+        planned = [spec.updated(it.values) for spec, it in zip(specs, plans, strict=True)]
+        fits = [fit(it, dataset, advance, checkpoints, calibrate=True) for it in planned]
+    plan = table_readings(prepared, settings) | _after_fits(settings, plans, fits)
 
     fitted = _blended(fits)
     model = with_roles(fitted.model, prepared, plan.left_out)
@@ -57,24 +58,20 @@ def train(prepared: PreparedTable, settings: Settings) -> Trained:
         model = calibrated(model, fitted.gains, [it.held_out for it in fits], prepared, settings)
     with progress.stage("Testing"):
         tested = dataset.summarise(partial(evaluate_batch, model), TEST, model.columns)
-        unlearned = TEST if tested else _unlearned(fitted, settings.updated(plan.values), fits)
+        unlearned = TEST if tested else _unlearned(planned[0].settings, fits[0])
         importance = measure_importance(replace(fitted, model=model), unlearned, prepared, settings)
-    found = {
-        "importance": importance,
-        "suspects": dataset.workers.result(suspects),
-        "resumed_steps": checkpoints.recalled,
-    }
+    found = {"importance": importance, "suspects": dataset.workers.result(suspects)}
+    found["resumed_steps"] = checkpoints.recalled
     result = train_result(replace(fits[0], model=model), tested, prepared, settings, plan, found)
     return Trained(with_provenance(model, prepared), result, settings, plan, checkpoints)
 
 
 def learn_test_rows(trained: Trained, prepared: PreparedTable) -> Trained:
     """Fits the plan again on every row. The tested model's errors set the new one's intervals."""
-    plan = trained.plan | Plan.of("train.learn_test_rows", True, "the model is to be served")
-    settings, dataset = (
-        trained.settings.updated(plan.values),
-        prepared.dataset.where(HasClass(prepared.target)),
-    )
+    plan, dataset = trained.plan, prepared.dataset.where(HasClass(prepared.target))
+    if not trained.settings.train.learn_test_rows:
+        plan |= Plan.of("train.learn_test_rows", True, "the model is to be served")
+    settings = trained.settings.updated(plan.values)
     checkpoints = trained.checkpoints.within(dataset.summarise(sum_keys, LABELLED, []))
     with progress.stage("Training on every row") as advance:
         specs = [replace(FitSpec.of(prepared, it), rows=LABELLED) for it in settings.parts]
@@ -89,28 +86,24 @@ def learn_test_rows(trained: Trained, prepared: PreparedTable) -> Trained:
 
 def _blended(fits: list[Fit]) -> Fit:
     """Each model has an equal say, however many members it has."""
-    fitted = Fit.averaging(fits)
-    members = [
-        replace(member, weight=len(fits[0].model.members) / len(it.model.members))
-        for it in fits
-        for member in it.model.members
-    ]
+    fitted, first = Fit.averaging(fits), len(fits[0].model.members)
+    members = [replace(it, weight=first / len(each.chosen)) for each in fits for it in each.model.members]
     return replace(fitted, model=replace(fitted.model, members=members))
 
 
-def _blend(specs: list[FitSpec], plans: list[Plan]) -> Plan:
-    parts = [
-        spec.settings.updated(plan.values | {"train.max_seconds": None})
-        for spec, plan in zip(specs, plans, strict=True)
-    ]
+def _after_fits(settings: Settings, plans: list[Plan], fits: list[Fit]) -> Plan:
+    """One plan, with what validation rows chose for every model of the blend."""
+    jobs = settings.parts
+    plan, *others = (it.after_fit(job, each.chosen) for job, it, each in zip(jobs, plans, fits, strict=True))
+    parts = (
+        job.updated(it.values | {"train.max_seconds": None}) for job, it in zip(jobs[1:], others, strict=True)
+    )
     return (
-        Plan.of("blend", [BlendSettings.of(it) for it in parts], "each planned as the first")
-        if parts
-        else Plan()
+        plan | Plan.of("blend", list(map(BlendSettings.of, parts)), "each planned alike") if others else plan
     )
 
 
-def _unlearned(fitted: Fit, planned: Settings, fits: list[Fit]) -> Selection | None:
+def _unlearned(planned: Settings, first: Fit) -> Selection | None:
     """Validation rows that no member learned."""
-    alone = len(fitted.model.members) == 1 and planned.split.validation and not planned.train.refit
-    return fits[0].held_out[0][1] if alone and fits[0].held_out else None
+    alone = planned.train.folds == 1 and not (planned.blend or planned.train.refit)
+    return first.held_out[0][1] if alone and planned.split.validation and first.held_out else None

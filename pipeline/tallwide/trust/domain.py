@@ -96,7 +96,7 @@ class Domain(Learned):
     def of(
         cls, view: View, sample: Columns, coordinates: np.ndarray, novelty: Mapping[str, float], seed: int
     ) -> "Domain":
-        """Limits come from rows that the tests were not fitted on. Places keep groups and times together."""
+        """Limits come from rows that the tests were not fitted on. Folds keep groups and times together."""
         watched, scores = _rarest(novelty, _BY_LEVEL), view.scores(sample, len(coordinates))
         seldom_null = _rarest(
             {name: is_null(sample[name]).mean() for name in [*view.names, *novelty]}, _BY_NULL

@@ -84,7 +84,7 @@ def float_columns(frame: Any, names: Container[str]) -> dict[str, np.ndarray]:
 def open_frame(
     frame: Any, settings: Settings, workers: "Workers | None", columns: Sequence[str] | None = None
 ) -> Source:
-    """With a team, the frame's pieces move to the workers' scratch disks."""
+    """With workers, the frame's pieces move to their scratch disks."""
     dropped = settings.unread
     pieces: list[Any]
     if workers is None:
