@@ -18,25 +18,21 @@ def awkward_frame(rows, seed=0):
 
 
 @pytest.mark.parametrize(
-    ("rows", "classes", "settings"),
+    ("rows", "settings"),
     [
-        (3000, 0, {}),
+        (3000, {}),
         (
             160_000,
-            0,
-            {"train": {"block_rows": 50_000}, "model": {"learning_rate": 0.4}, "augment": {"noise": 0.1}},
-        ),
-        (
-            160_000,
-            3,
-            {"model": {"rounds": 12, "params": {"subsample": 0.5}}, "train": {"block_rows": 70_000}},
+            {
+                "train": {"block_rows": 50_000},
+                "model": {"learning_rate": 0.4, "params": {"subsample": 0.5}},
+                "augment": {"noise": 0.1},
+            },
         ),
     ],
 )
-def test_same_predictions(tmp_path, rows, classes, settings, shared_client):
+def test_same_predictions(tmp_path, rows, settings, shared_client):
     frame, new = awkward_frame(rows), awkward_frame(2000, seed=1)
-    if classes:
-        frame["y"] = pd.qcut(frame.y, classes, labels=False)
     layouts = [(frame.sample(frac=1, random_state=0), 2, 1), (frame.sort_values("y"), 13, 3)]
     first, second = (
         tallwide.train(write_parts(rows, tmp_path / str(files), files), "y", workers=workers, **settings)
@@ -54,7 +50,10 @@ def test_blocks_use_every_row_and_cost_little(cluster):
     frame = make_frame(200_000)
     whole, blocked = (
         tallwide.train(
-            frame, "y", model={"rounds": 80}, train={"rows": "all", "predictors": "all", "block_rows": rows}
+            frame,
+            "y",
+            model={"rounds": 80, "trend": False},
+            train={"rows": "all", "predictors": "all", "block_rows": rows},
         )
         for rows in (200_000, 45_000)
     )

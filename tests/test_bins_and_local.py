@@ -9,12 +9,13 @@ from conftest import make_frame
 from tallwide.experiments.modes import find_valley
 
 pytestmark = pytest.mark.usefixtures("cluster")
+LINEAR = {"model": "linear", "train": {"folds": 1}}
 
 
 def test_binned_kappas_match_theory():
     """For a normal outcome cut at its mean, kappa is 2 asin(r) / pi."""
     frame = make_frame(20_000).assign(y=lambda it: it.a + np.random.default_rng(1).standard_normal(20_000))
-    result = tallwide.study.bins(frame, "y", model="linear")
+    result = tallwide.study.bins(frame, "y", **LINEAR)
     table = result.to_frame().set_index("approach")
     np.testing.assert_allclose(table.kappa, 0.5, atol=0.02)
     np.testing.assert_allclose(table[["sensitivity", "specificity"]], 0.75, atol=0.015)
@@ -40,7 +41,9 @@ def test_only_a_real_valley_is_bimodal(rows):
 
 
 def test_binning_solubility_gains_nothing(public):
-    result = tallwide.study.bins(public("solubility"), "solubility", split_column="split")
+    result = tallwide.study.bins(
+        public("solubility"), "solubility", split_column="split", train={"folds": 1, "predictors": "all"}
+    )
     regression, *binned = result.approaches
     assert regression["kappa"] > 0.75 and binned[-1]["kappa"] < regression["kappa"] and not result.bimodal
     assert all(it["intervals"]["kappa_less_regression"]["low"] < 0 for it in binned)
@@ -51,7 +54,7 @@ def test_local_models_win_only_where_the_relationship_differs(differs):
     frame = make_frame(4000)
     frame["y"] += np.where(differs & (frame.colour == "red"), 2 * frame.idle, 0)
     frame.loc[:9, "colour"] = "rare"
-    result = tallwide.study.local(frame, "y", segment="colour", model="linear")
+    result = tallwide.study.local(frame, "y", segment="colour", **LINEAR)
     table = result.to_frame().set_index("segment")
     assert result.verdict == ("local" if differs else "global") and table.verdict["rare"] == "too few rows"
     assert (table.verdict["red"] == "local") == differs and table.rows.sum() == pytest.approx(3200, abs=90)
@@ -61,7 +64,7 @@ def test_clusters_are_found_and_tried():
     frame = make_frame(3000)
     side = np.where(np.arange(3000) % 2, 1, -1)
     frame = frame.assign(b=frame.b + 8 * side, idle=frame.idle + 8 * side, y=frame.a * side)
-    result = tallwide.study.local(frame, "y", model="linear", study={"clusters": 2})
+    result = tallwide.study.local(frame, "y", study={"clusters": 2}, **LINEAR)
     assert [it["verdict"] for it in result.segments] == ["local", "local"] and "high b" in result.to_html()
 
 
@@ -70,5 +73,5 @@ def test_a_small_clean_source_against_a_large_noisy_one_across_the_cluster():
     frame["y"] += np.where(
         frame.source == "bought", frame.idle + 3 * np.random.default_rng(1).standard_normal(320_000), 0
     )
-    ours = tallwide.study.local(frame, "y", segment="source", model="linear").segments[1]
+    ours = tallwide.study.local(frame, "y", segment="source", **LINEAR).segments[1]
     assert ours["verdict"] == "local" and ours["local_loss"] < ours["global_loss"] < ours["others"]["loss"]

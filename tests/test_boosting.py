@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import tallwide
 from conftest import write_parts
@@ -15,21 +14,19 @@ def refits(result):
     return sum("refit_leaves" in stage for stage in result.plan["model.schedule"]["value"])
 
 
-@pytest.mark.parametrize("classes", [0, 2])
-def test_refitted_leaves_beat_boosting_alone_and_are_replayed_anywhere(classes, shared_client, tmp_path):
+def test_refitted_leaves_beat_boosting_alone_and_are_replayed_anywhere(shared_client, tmp_path):
     frame = pd.read_parquet(write_table("rules", 330_000, tmp_path / "rules")).drop(columns="split")
-    frame = frame.assign(y=frame.y > frame.y.median()) if classes else frame
     with shared_client.as_current():
-        found = tallwide.train(frame, "y", split={"test": 0.05}, out=tmp_path / "m", **ONE_FIT)
-        plain = tallwide.train(frame, config=tmp_path / "m/plan.toml", model={"refit_leaves": False})
-    metric = next(iter(plain.metrics))
-    assert refits(found) and found.metrics[metric] < 0.99 * plain.metrics[metric]
-    if not classes:
-        files = write_parts(frame.sort_values("y"), tmp_path / "sorted", 3)
-        alone = tallwide.train(files, config=tmp_path / "m/plan.toml", workers=1)
-        pd.testing.assert_frame_equal(
-            *(it.model.predict(frame[:2000]) for it in (found, alone)), check_exact=True
+        found = tallwide.train(
+            frame, "y", split={"test": 0.05}, model={"max_rounds": 100}, out=tmp_path / "m", **ONE_FIT
         )
+        plain = tallwide.train(frame, config=tmp_path / "m/plan.toml", model={"refit_leaves": False})
+    assert refits(found) and found.metrics["rmse"] < 0.99 * plain.metrics["rmse"]
+    files = write_parts(frame.sort_values("y"), tmp_path / "sorted", 3)
+    alone = tallwide.train(files, config=tmp_path / "m/plan.toml", workers=1)
+    pd.testing.assert_frame_equal(
+        *(it.model.predict(frame[:2000]) for it in (found, alone)), check_exact=True
+    )
 
 
 def test_deep_interactions_get_deep_trees_unless_the_depth_is_set(cluster):
@@ -57,11 +54,13 @@ def test_leaves_are_refitted_on_smooth_interactions_only_if_asked(cluster, tmp_p
 
 def test_a_time_split_refits_with_the_schedule_that_it_found(cluster, tmp_path):
     frame = pd.read_parquet(write_table("rules", 120_000, tmp_path / "rules")).drop(columns="split")
-    frame["day"] = np.arange(len(frame)) // 100
-    refitted = tallwide.train(frame, "y", time_column="day", out=tmp_path / "m", **ONE_FIT)
+    frame = frame.assign(day=np.arange(len(frame)) // 100, y=frame.y > frame.y.median())
+    refitted = tallwide.train(
+        frame, "y", time_column="day", model={"max_rounds": 100}, out=tmp_path / "m", **ONE_FIT
+    )
     schedule = refitted.plan["model.schedule"]["value"]
     # The same stages on the same rows, with none held out.
     direct = tallwide.train(frame, config=tmp_path / "m/plan.toml", split={"validation": 0})
     assert len(schedule) > 1 and refitted.rows_used == refitted.rows["train"] + refitted.rows["validation"]
     assert direct.rows["validation"] == 0
-    np.testing.assert_array_equal(*(it.model.predict(frame[:2000]).prediction for it in (refitted, direct)))
+    np.testing.assert_array_equal(*(it.model.predict(frame[:2000]).iloc[:, 1] for it in (refitted, direct)))

@@ -75,7 +75,13 @@ def test_the_local_cluster_is_private_and_ends_with_the_job(data, tmp_path, stop
 
 def test_growing_trees_on_a_local_cluster_listens_on_loopback_only(tmp_path):
     line = [sys.executable, "-m", "tallwide", "train", write_parts(make_frame(170_000), tmp_path / "d", 2)]
-    line += ["--target=y", "--workers=2", "--set=model.rounds=150", "--set=train.block_rows=70000"]
+    line += [
+        "--target=y",
+        "--workers=2",
+        "--set=model.rounds=75",
+        "--set=model.trend=false",
+        "--set=train.block_rows=70000",
+    ]
     job, listening = psutil.Popen([*line, "--out", tmp_path / "m"]), set()
     while job.poll() is None:
         with suppress(psutil.Error):

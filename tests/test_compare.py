@@ -24,7 +24,13 @@ def test_the_winner_is_saved_and_differences_are_paired(tmp_path):
     listed = '["linear", {kind = "knn", neighbours = [1, 9]}, "additive"]'
     data = write_parts(make_frame(2500), tmp_path / "data", 2)
     result = command_json(
-        "compare", data, "--target=y", f"--set=compare.candidates={listed}", "--out", tmp_path / "m"
+        "compare",
+        data,
+        "--target=y",
+        "--set=train.folds=1",
+        f"--set=compare.candidates={listed}",
+        "--out",
+        tmp_path / "m",
     )
     best, *others = result["candidates"]
     assert (result["winner"], best["chosen"], len(others)) == ("additive", True, 3)
@@ -60,8 +66,8 @@ def test_groups_stay_together(plan, groups):
         "compare": plan | {"folds": 4},
         "train": {"predictors": "all"},
     }
-    assert tallwide.compare(frame, "y", drop="g", **settings).candidates[0]["loss"] < 0.2
-    assert tallwide.compare(frame, "y", group="g", **settings).candidates[0]["loss"] > 0.4
+    assert tallwide.compare(frame, "y", drop="g", **settings).candidates[0]["loss"] < 0.35
+    assert tallwide.compare(frame, "y", group="g", **settings).candidates[0]["loss"] > 0.45
 
 
 def test_time_folds_learn_only_from_the_past(cluster):

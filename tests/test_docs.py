@@ -40,7 +40,9 @@ def test_examples_run(page, flights, cluster, tmp_path, monkeypatch, request):
             Path(text.split()[1]).write_text(text)
         else:
             for line in text.splitlines():
-                assert main(shlex.split(line)[1:]) == 0, line
+                # These fit hundreds of models, so each gets one member instead of five.
+                quick = ["--set=train.folds=1"] * line.startswith(("tallwide study", "tallwide compare"))
+                assert main([*shlex.split(line)[1:], *quick]) == 0, line
 
 
 def test_the_settings_reference_is_current():

@@ -24,7 +24,7 @@ def hosts(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def job(hosts, tmp_path_factory):
-    job = faults.write_job(tmp_path_factory.mktemp("job"), rounds=100)
+    job = faults.write_job(tmp_path_factory.mktemp("job"), rounds=60)
     faults.finish(faults.start(job, job.parent / "calm", hosts))
     return job
 
@@ -61,9 +61,7 @@ def test_the_job_resumes_to_the_same_model(job, hosts, tmp_path, victim, blow):
 def test_two_jobs_share_a_cluster_and_its_fixed_ports(job, hosts, tmp_path):
     hosts.wait_for_workers()
     twin = job.with_name("twin.toml")
-    twin.write_text(
-        job.read_text().replace("rounds = 100", "rounds = 30") + f"tracker_port = {free_port()}\n"
-    )
+    twin.write_text(job.read_text().replace("rounds = 60", "rounds = 20") + f"tracker_port = {free_port()}\n")
     for client in [faults.start(twin, tmp_path / name, hosts) for name in "ab"]:
         assert "checkpoint" not in faults.finish(client)
     pd.testing.assert_series_equal(*(faults.predictions(job, tmp_path / name) for name in "ab"))

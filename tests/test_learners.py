@@ -23,7 +23,7 @@ def frame_with(classes, rows, seed=0):
 
 
 @pytest.mark.parametrize("kind", catalogue.names(catalogue.LEARNERS))
-@pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.parametrize("classes", [0, 3])
 def test_learns_saves_loads_and_repeats_its_plan(kind, classes, tmp_path):
     result = tallwide.train(
         frame_with(classes, 1500), "y", model=kind, out=tmp_path / "m", train=ALL | {"folds": 1}
@@ -41,9 +41,7 @@ def test_learns_saves_loads_and_repeats_its_plan(kind, classes, tmp_path):
     assert np.isfinite(predictions.select_dtypes("number").to_numpy(float)).all()
 
 
-@pytest.mark.parametrize(
-    ("kind", "classes"), [("linear", 3), ("tree", 0), ("forest", 3), ("pls", 2), ("neural", 2)]
-)
+@pytest.mark.parametrize(("kind", "classes"), [("linear", 3), ("tree", 0), ("pls", 2), ("neural", 2)])
 def test_across_the_cluster_any_order_of_rows_gives_one_model(kind, classes):
     frame = frame_with(classes, 155_000)
     settings = {

@@ -225,7 +225,7 @@ def test_a_stop_after_promotion_says_what_happened(tmp_path):
     make_frame(300).to_parquet(tmp_path / "rows.parquet")
     (tmp_path / "job.toml").write_text(
         'data = {path = "rows.parquet", target = "y"}\nstore.path = "store"\nmodel.rounds = 2\n'
-        'retrain.notify = ["sh", "-c", "kill $PPID; exec sleep 9"]'
+        'retrain.notify = ["sh", "-c", "kill $PPID; exec sleep 4"]'
     )
     done = command("retrain", tmp_path / "job.toml", "--workers=1")
     assert done.returncode == 130 and "Nothing was written" not in done.stderr

@@ -61,7 +61,7 @@ def test_the_plan_is_shown_saved_and_edited_from_the_command_line(tmp_path, caps
     summary, plan = capsys.readouterr().out, tmp_path / "first" / "plan.toml"
     choices = json.loads((tmp_path / "first" / "result.json").read_text())["plan"]
     saved = tomllib.loads(plan.read_text())
-    assert {"model.trend", "train.predictors", "train.folds", "model.members"} <= set(choices)
+    assert {"model.trend", "train.predictors", "train.folds", "model.params"} <= set(choices)
     for key, choice in choices.items():
         section, name = key.split(".")
         assert saved[section][name] == choice["value"] and key in summary

@@ -17,7 +17,9 @@ def test_each_report_shows_its_answer_and_plots_offline(cluster, tmp_path):
     frame = make_frame(1200).rename(columns={"a": HOSTILE}).replace("red", HOSTILE)
     results = [
         tallwide.train(frame, "y", out=tmp_path / "train"),
-        tallwide.study.size(frame, "y", out=tmp_path / "size", study={"segment": "colour"}),
+        tallwide.study.size(
+            frame, "y", out=tmp_path / "size", study={"segment": "colour"}, train={"folds": 1}
+        ),
         tallwide.study.noise(frame, "y", out=tmp_path / "noise", model="linear"),
     ]
     with sync_playwright() as playwright:

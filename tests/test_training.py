@@ -63,6 +63,7 @@ def test_frames_tables_and_files_give_one_model(tmp_path):
 )
 def test_test_rows_teach_nothing(rows, rare, settings, reaches):
     frame = make_frame(rows).assign(side=np.where(np.arange(rows) % 10, "train", "test"))
+    frame = frame.join(pd.DataFrame(np.random.default_rng(1).random((rows, 3))).add_prefix("noise"))
     frame["y"] = frame.y > 3.6 if rare else frame.y
     spoiled = frame.copy()
     spoiled.loc[frame.side == "test", ["a", "b", "colour", "y"]] = [

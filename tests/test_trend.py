@@ -52,6 +52,7 @@ def test_rotating_blocks_keep_the_trend_and_one_row_scores_as_in_a_batch():
     whole = first.model.predict(new)
     pd.testing.assert_frame_equal(whole, second.model.predict(new))
     pd.testing.assert_frame_equal(whole[5:6], first.model.predict(new[5:6]), check_dtype=False)
+    assert whole.prediction[5] == first.model.predict(new[5:6]).prediction.item()
 
 
 def test_a_weak_predictor_that_the_pilot_misses_is_kept():
