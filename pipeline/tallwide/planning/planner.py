@@ -22,8 +22,6 @@ from tallwide.planning.trend import choose_trend, may_try_a_trend
 from tallwide.planning.validation import choose_folds, choose_refit, choose_validation
 from tallwide.settings.schema import Settings
 
-_UNTRIED = "not tried for this job and table"
-
 
 @dataclass(frozen=True)
 class Questions:
@@ -66,7 +64,7 @@ def make_plan(spec: FitSpec, dataset: Dataset, piloted: Plan | None = None) -> P
         choose_refit,
         choose_tree_sizes,
         choose_parameters,
-        unpiloted,
+        choose_untried,
     ):
         plan |= choose(spec.updated(plan.values), dataset)
     return plan
@@ -129,13 +127,16 @@ def table_readings(prepared: PreparedTable, settings: Settings) -> Plan:
     return plan
 
 
-def unpiloted(spec: FitSpec, dataset: Dataset) -> Plan:
+def choose_untried(spec: FitSpec, dataset: Dataset) -> Plan:
     """What no pilot settled takes its plainest value, so that the plan leaves nothing open."""
-    model, train, plan = spec.settings.model, spec.settings.train, Plan()
-    if train.predictors == "auto":
-        plan |= Plan.of("train.predictors", spec.predictors.names, "screening was " + _UNTRIED)
-    if train.max_rows is None:
-        plan |= Plan.of("train.max_rows", False, "a limit was " + _UNTRIED)
-    if model.kind == "boosted" and model.trend is None:
-        plan |= Plan.of("model.trend", False, _UNTRIED)
+    settings, plan = spec.settings, Plan()
+    if settings.train.predictors == "auto":
+        reason = (
+            "the steps get them all" if settings.preprocess.steps else "too few rows or columns to screen"
+        )
+        reason = "any may change the effect" if settings.uplift.treatment else reason
+        plan |= Plan.of("train.predictors", spec.predictors.names, reason)
+    if settings.model.kind == "boosted" and settings.model.trend is None:
+        reason = "too few rows to try it" if Questions.of(spec).trend else "it does not suit this job"
+        plan |= Plan.of("model.trend", False, reason)
     return plan

@@ -77,7 +77,7 @@ def _without(spec: FitSpec, features: list[Feature]) -> Plan:
     given = train.date_parts or {}
     times = [name for name in kinds if kinds[name] == "time" and name not in given]
     if parts := {name: [it for it in DATE_PARTS if (name, it) not in features] for name in times}:
-        plan |= Plan.of("train.date_parts", parts | given, "pilots did no better on later rows with others")
+        plan |= Plan.of("train.date_parts", parts | given, "later rows did no worse with only these")
     if train.predictors == "auto" and (
         dropped := {name: MISLEADING for name in kinds if (name, None) in features}
     ):

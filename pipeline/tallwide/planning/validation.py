@@ -26,8 +26,10 @@ def choose_folds(spec: FitSpec, dataset: Dataset) -> Plan:
         return Plan()
     if model.members:
         return Plan.of("train.folds", len(model.members), "one for each of model.members")
-    if not (_stops_early(spec, rows) and learner(model.kind).averaged) or spec.target.serial:
-        return Plan.of("train.folds", 1, "this job has no use for an average")
+    if spec.target.serial:
+        return Plan.of("train.folds", 1, "only the latest rows can validate")
+    if not (_stops_early(spec, rows) and learner(model.kind).averaged):
+        return Plan.of("train.folds", 1, "this model needs no folds")
     cells = rows * (len(spec.columns) + 10) * (classes if classes > 2 else 1)
     if rows > gathered_rows(len(spec.columns)) or cells > _AVERAGED_CELLS:
         return Plan.of("train.folds", 1, "the table is large")

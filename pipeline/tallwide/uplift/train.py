@@ -15,7 +15,7 @@ from tallwide.model.ensemble import Ensemble
 from tallwide.model.outputs import CELLS
 from tallwide.model.scoring import evaluate_batch
 from tallwide.planning.plan import Plan
-from tallwide.planning.planner import plan_by_pilots, table_readings, unpiloted
+from tallwide.planning.planner import choose_untried, plan_by_pilots, table_readings
 from tallwide.settings.schema import Settings
 from tallwide.training.calibration import calibrated
 from tallwide.training.provenance import with_provenance, with_roles
@@ -72,7 +72,7 @@ def _shared_plan(spec: FitSpec, dataset: ClusterDataset) -> Plan:
     """The pilots run once, on all arms. Each model's parameters then follow its own rows."""
     plan = cross_fitting_plan(spec, dataset.count(NOT_TEST))
     plan |= plan_by_pilots(spec.updated(plan.values), dataset)
-    return plan | unpiloted(spec.updated(plan.values), dataset)
+    return plan | choose_untried(spec.updated(plan.values), dataset)
 
 
 def _entries(

@@ -51,7 +51,11 @@ def page(result: Mapping[str, Any]) -> Page:
         ),
         _plan(result.get("plan", {})),
         Section("The task", why or "", in_summary=True),
-        Section("Columns left out", _left_out(result["left_out"]), in_summary=True),
+        Section(
+            "Columns left out",
+            _left_out(result["left_out"], result.get("time_left_out", [])),
+            in_summary=True,
+        ),
         Section("Time", _time(result.get("time_left_out", [])), in_summary=True),
         Section("Preprocessing steps", table=result["steps"]),
         Section("Features", table=result["preprocessing"]),
@@ -105,10 +109,11 @@ def _time(features: list[str]) -> str:
     return f"Left out, as later rows did no worse without: {listing(features, most=12)}." if features else ""
 
 
-def _left_out(reasons: Mapping[str, str]) -> str:
+def _left_out(reasons: Mapping[str, str], told_apart: list[str]) -> str:
     by_reason: dict[str, list[str]] = {}
     for name, reason in reasons.items():
-        by_reason.setdefault(reason, []).append(name)
+        if name not in told_apart:
+            by_reason.setdefault(reason, []).append(name)
     return " ".join(
         f"Left out as {reason}: {listing(names, most=12)}." for reason, names in by_reason.items()
     )
