@@ -38,9 +38,9 @@ def assessed_rows(frame: pd.DataFrame, settings: dict, count: int) -> np.ndarray
     return job.run(work, lambda source: None)
 
 
-def check(frame: pd.DataFrame, target: str) -> dict[str, object]:
+def check(frame: pd.DataFrame, target: str, seed: int) -> dict[str, object]:
     frame = frame.assign(row_id=np.arange(len(frame)))
-    settings = {"target": target, "split": {"test": 0, "group": False}}
+    settings = {"target": target, "seed": seed, "split": {"test": 0, "group": False}}
     study = tallwide.study.size(
         frame, model="boosted", study={"predictors": "all", "rows": [len(frame)]}, **settings
     )
@@ -68,5 +68,7 @@ if __name__ == "__main__":
     folder, rows = parser.parse_args().tables, []
     for name, (target, dropped) in TABLES.items():
         frame = pd.read_parquet(folder / f"{name}.parquet").drop(columns=dropped).dropna(subset=target)
-        rows.append({"table": Path(name).name, **check(frame, target)})
+        # On few rows, which rows fall in which fold moves the loss by several percent.
+        seeds = range(8 if len(frame) < 10_000 else 1)
+        rows += [{"table": Path(name).name, "seed": it, **check(frame, target, it)} for it in seeds]
         record("plans", rows)

@@ -19,15 +19,14 @@ def with_keywords(function: F) -> F:
     flags = {it: FLAGS[it] for it in FLAGS_OF[function.__name__] if it not in signature.parameters}
     lines = []
     for name, flag in flags.items():
-        kind = (
-            _type_of(flag.key) | dict
-            if name in Settings.model_fields and "." in flag.key
-            else _type_of(flag.key)
-        )
+        kind = list[str] if flag.repeats else _type_of(flag.key)
+        # Such a keyword is also the name of a section.
+        kind = kind | dict if name in Settings.model_fields and "." in flag.key else kind
         named.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind | None)
         )
-        lines.append(f"{name}: {flag.help.removesuffix(' (repeats)')} [{flag.key}]")
+        shown = inspect.formatannotation(kind).removesuffix(" | None")
+        lines.append(f"{name}: {flag.help.removesuffix(' (repeats)')}\n    {shown}; the setting {flag.key}")
     function.__signature__ = signature.replace(parameters=[*named, rest])  # type: ignore[attr-defined]
     keywords = textwrap.indent("\n".join(lines), "    ")
     function.__doc__ = f"{inspect.getdoc(function)}\n\nCommon keywords:\n{keywords}\n\n{_OTHERS}"
