@@ -1,11 +1,14 @@
 """The same rows give the same model on any workers, from any files, in any order."""
 
+import threading
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import tallwide
-from conftest import make_frame, write_parts
+from conftest import make_frame, prepared_from, write_parts
 from tallwide import InputError
 
 
@@ -75,3 +78,14 @@ def test_a_job_that_cannot_fit_names_the_setting(tmp_path):
     folder = write_parts(make_frame(20_000), tmp_path, 1)
     with pytest.raises(InputError, match=r"cluster\.memory_limit.*train\.block_rows"):
         tallwide.train(folder, "y", workers=1, memory_limit="350MB", augment={"noise": 0.1, "copies": 100})
+
+
+def test_a_shared_value_reaches_a_worker_whatever_another_has_done_to_its_copy(cluster):
+    workers = prepared_from(make_frame(100), cluster, target="y").dataset.workers
+    shared = workers.share(SimpleNamespace(number=7))
+    workers.wait([shared])
+    (first,) = cluster.who_has(shared)[shared.key]
+    # As a cached property would, but so that the copy can no longer be pickled.
+    workers.result(workers.submit(lambda it: setattr(it, "lock", threading.Lock()), shared, on=first))
+    (other,) = set(workers.addresses) - {first}
+    assert workers.submit(lambda it: it.number, shared, on=other).result(timeout=20) == 7

@@ -10,7 +10,9 @@ import pytest
 import tallwide
 from tallwide.operations.champion import Champion
 from tallwide.operations.profile import Profile
+from tallwide.operations.store import model_folder
 from tallwide.output import Folder
+from tallwide.settings.schema import Settings
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -48,3 +50,10 @@ def test_a_saved_event_and_a_stores_summaries_and_exclusions_still_open():
         300,
         600,
     )
+
+
+def test_settings_that_came_after_a_stores_release_do_not_count_as_changes():
+    old = Folder.at(FORMATS / "3" / "store", {})
+    champion = Champion.load(model_folder(old))
+    assert "entity" not in champion.manifest["settings"]["split"]
+    assert champion.settings["split"].keys() == Settings().public()["split"].keys()

@@ -116,5 +116,7 @@ def test_the_note_on_unused_rows_gives_the_true_cause():
     train = {"predictors": "all", "block_rows": 10_000}
     assert "early stopping came before" in tallwide.train(frame, "y", train=train).notes[-1]
     assert "Raise model.rounds" in tallwide.train(frame, "y", model={"rounds": 2}, train=train).notes[-1]
+    staged = tallwide.train(frame, "y", model={"schedule": [{"rounds": 14}]}, train=train | {"rows": "all"})
+    assert staged.rows_used == staged.rows["train"]
     with pytest.raises(InputError, match="a tree for each of 12 blocks"):
         tallwide.train(frame, "y", model={"rounds": 2}, train=train | {"rows": "all"})

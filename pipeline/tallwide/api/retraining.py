@@ -188,10 +188,8 @@ class _Run:
             from tallwide.operations.champion import PROFILE
 
             assert decision.profile
-            folder, others = (
-                self.store.version(self.name),
-                {PROFILE: decision.profile.model_dump_json().encode()},
-            )
+            folder = self.store.version(self.name)
+            others = {PROFILE: decision.profile.model_dump_json().encode()}
             try:
                 folder.write(MARKER, "")
                 result = save_trained(

@@ -95,10 +95,8 @@ def study_bins(prepared: PreparedTable, settings: Settings, started: float) -> d
             "Hardly a row lies one standard deviation out on one side, "
             "so the middle runs between the two classes' medians."
         )
-    two, edges = (
-        _Binning(target, cut, middle),
-        np.linspace(np.quantile(values, 0.0005), np.quantile(values, 0.9995), _HISTOGRAM_BINS + 1),
-    )
+    two = _Binning(target, cut, middle)
+    edges = np.linspace(np.quantile(values, 0.0005), np.quantile(values, 0.9995), _HISTOGRAM_BINS + 1)
     three, extremes = replace(two, three=True), dataset.where(two)
 
     trials, drawn = [], study_folds(prepared, settings)

@@ -101,10 +101,8 @@ def _deviance(
 
     def deviance(ratios: np.ndarray) -> tuple[float, float]:
         ratios = np.r_[1, ratios]
-        shrink, roots = (
-            ratios[big] / (1 + ratios[big] * sizes[big]),
-            np.repeat(np.sqrt(ratios[rest]), lengths),
-        )
+        shrink = ratios[big] / (1 + ratios[big] * sizes[big])
+        roots = np.repeat(np.sqrt(ratios[rest]), lengths)
         matrix = (inner - (turned @ (sparse.diags_array(shrink) @ across)).toarray()) * np.outer(roots, roots)
         matrix[np.diag_indices_from(matrix)] += np.arange(len(matrix)) > 0
         factor = linalg.cholesky(matrix, lower=True)

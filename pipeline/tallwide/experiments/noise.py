@@ -53,11 +53,9 @@ def study_noise(prepared: PreparedTable, settings: Settings, started: float) -> 
     by_level: dict[tuple[str, float], Scores] = {}
     for it in wanted:
         if result := holdout.results.get(it.trial.name):
-            kind, scores, loss = (
-                it.trial.name[0],
-                result.scores[it.assessment],
-                pooled_loss([result], it.assessment),
-            )
+            kind = it.trial.name[0]
+            scores = result.scores[it.assessment]
+            loss = pooled_loss([result], it.assessment)
             point = {"model": kind, "level": it.level, "where": it.where, "augmented": it.augmented}
             point |= {"loss": loss.value, "low": loss.low, "high": loss.high, **_fit_quality(scores)}
             points.append(

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from tallwide import progress
@@ -65,9 +66,7 @@ class TrialRunner:
         # With a budget cheap trials go first; without one slow ones do, so that all threads end together.
         small.sort(key=_work, reverse=math.isinf(deadline))
         with progress.stage(label, sum(map(_work, waiting))) as advance, suppress(_OutOfTime):
-            for trial, result in (
-                it for group in (small, large) if group for it in self._run(group, deadline)
-            ):
+            for trial, result in chain(self._run(small, deadline), self._run(large, deadline)):
                 self._checkpoints.write(result.to_json(), *trial.name)
                 self.results[trial.name], kind = result, trial.spec.settings.model.kind
                 self._timings.setdefault(kind, []).append((_work(trial), result.seconds * result.threads))
@@ -138,7 +137,9 @@ class TrialRunner:
             if time.perf_counter() > self.deadline and self.results:
                 raise _OutOfTime
 
-        for position, result in self._runner(trials).completed(jobs(), advance=watch_the_clock):
+        for position, result in (
+            self._runner(trials).completed(jobs(), advance=watch_the_clock) if trials else []
+        ):
             yield started[position], result
 
 

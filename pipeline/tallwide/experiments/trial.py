@@ -78,17 +78,13 @@ def run_trial(
     """Plans and fits as `train` does. `extras` are the columns that the statistics need."""
     started, learned = time.perf_counter(), dataset.where(trial.only) if trial.only else dataset
     spec = replace(trial.spec, rows=learned.sample(trial.spec.rows, trial.size, trial.repeat))
-    spec, learned = (
-        spec.updated({"seed": spec.settings.seed + trial.repeat}),
-        learned.transformed(trial.transform),
-    )
+    spec = spec.updated({"seed": spec.settings.seed + trial.repeat})
+    learned = learned.transformed(trial.transform)
     spec = spec.updated(make_plan(spec, learned).values)
     fitted = fit(spec, learned, advance)
     model, fitted_at = fitted.model, time.perf_counter()
-    assess, columns = (
-        partial(_assess, model, trial.statistics),
-        list(dict.fromkeys([*model.columns, *extras])),
-    )
+    assess = partial(_assess, model, trial.statistics)
+    columns = list(dict.fromkeys([*model.columns, *extras]))
     assessed: list[Any] = [
         dataset.transformed(it).summarise(assess, trial.assessment, columns) or (None, {})
         for it in trial.assessed_with

@@ -24,10 +24,8 @@ class FitRunner:
     ) -> None:
         self._dataset = cast(ClusterDataset, dataset)
         self._parts, self._columns, self._alone = tuple(dict.fromkeys(parts)), columns, jobs == 1
-        on_cluster = isinstance(dataset, ClusterDataset)
-        self.gathers = on_cluster and dataset.count(AnyOf(parts=self._parts)) <= memory_rows(
-            len(columns), jobs
-        )
+        most, rows = memory_rows(len(columns), jobs), AnyOf(parts=self._parts)
+        self.gathers = isinstance(dataset, ClusterDataset) and dataset.count(rows) <= most
         self.at_once: int = self._dataset.workers.threads if self.gathers else 1
 
     @cached_property
@@ -47,11 +45,9 @@ class FitRunner:
         if not self.gathers:
             yield from enumerate(job(self._dataset, *shared, **from_here) for job in jobs)
             return
-        workers, threads = (
-            self._dataset.workers,
-            self._dataset.first_worker().threads[0] if self._alone else 1,
-        )
+        workers = self._dataset.workers
         handles = list(map(workers.share, shared))
+        threads = self._dataset.first_worker().threads[0] if self._alone else 1
         futures = (workers.submit(partial(_in_memory, it, threads), self._gathered, *handles) for it in jobs)
         for position, future in workers.completed(futures, window=self.at_once):
             yield position, workers.result(future)

@@ -88,10 +88,8 @@ def marginal_gains(examples: Examples, outcome: Outcome) -> np.ndarray:
     def standard(values: np.ndarray) -> np.ndarray:
         return (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-12)
 
-    features, wanted = (
-        standard(examples.features[:20_000]),
-        standard(responses(examples.outcomes[:20_000], outcome)),
-    )
+    features = standard(examples.features[:20_000])
+    wanted = standard(responses(examples.outcomes[:20_000], outcome))
     return np.sum([(it.T @ wanted) ** 2 for it in (features, standard(np.abs(features)))], axis=(0, 2))
 
 

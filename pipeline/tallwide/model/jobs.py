@@ -81,7 +81,7 @@ def evaluate_source(
         raise InputError(f"{source.name} has no row with a usable {target.name!r} to evaluate on.")
     notes = interval_notes(model, total) + _input_notes(model, source, total)
     by_origin = _by_origin(model, total)
-    if not by_origin and not model.provenance.knows_its_rows and _share_a_file(trained_on, source.files):
+    if not by_origin and not model.provenance.knows_its_rows and unchanged_paths(trained_on, source.files):
         notes.append(
             "The model was trained on these files, and cannot tell its rows from others like them. These "
             "metrics flatter it: those of `train` are from rows that it did not learn."
@@ -113,9 +113,9 @@ def _evaluate_partition(
     return merge_all(each) or scoring.EvaluationSums()
 
 
-def _share_a_file(first: list[dict[str, Any]], second: list[dict[str, Any]]) -> bool:
-    by_path = {file["path"]: file for file in first}
-    return any(by_path.get(file["path"]) == file for file in second)
+def unchanged_paths(before: list[dict[str, Any]], now: list[dict[str, Any]]) -> set[str]:
+    by_path = {file["path"]: file for file in before}
+    return {file["path"] for file in now if by_path.get(file["path"]) == file}
 
 
 def _by_origin(model: Ensemble, sums: scoring.EvaluationSums) -> dict[str, Any] | None:

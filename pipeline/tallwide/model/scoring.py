@@ -107,11 +107,9 @@ def predict_partition(
     partition: Partition, kept: dict[str, str], out: Folder | None, stem: str, model: Ensemble, payloads: Any
 ) -> tuple[EvaluationSums, list[str], SpillFile]:
     """Writes files of a bounded size to `out`, or keeps them for a folder that only the client can reach."""
-    schema, sums, waiting = (
-        predict_table(model, partition.empty(), kept)[0].schema,
-        EvaluationSums(),
-        SpillFile(),
-    )
+    schema = predict_table(model, partition.empty(), kept)[0].schema
+    sums = EvaluationSums()
+    waiting = SpillFile()
     tables = in_batches(model, partition.tables(payloads))
     table = next(tables, None)
     for number in itertools.count():

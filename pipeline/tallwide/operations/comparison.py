@@ -9,7 +9,7 @@ from tallwide.data.prepare import PreparedTable, prepare
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.scoring import LEAST_UNITS
 from tallwide.operations.champion import Champion
-from tallwide.operations.data_checks import Files
+from tallwide.operations.data_checks import Files, schema_faults
 from tallwide.operations.profile import NotLearned, Profile
 from tallwide.settings.schema import Settings
 from tallwide.training.train import Trained
@@ -58,10 +58,10 @@ def _unseen_by_both(
     files: Files,
 ) -> PreparedTable | None:
     """Rows whose test side neither model was trained on."""
-    model, kinds, types = champion.model, prepared.roles.kinds, prepared.source.schema.types
+    model, kinds = champion.model, prepared.roles.kinds
     if any(kinds.get(name) != model.kinds[name] for name in model.predictors):
         return None
-    if any(bool(zone) != bool(getattr(types.get(name), "tz", None)) for name, zone in model.zones.items()):
+    if any(fault.column in model.zones for fault in schema_faults(model, prepared.source.schema)):
         return None
     if model.target.weight not in (None, *kinds) or model.target.kind != prepared.target.kind:
         return None

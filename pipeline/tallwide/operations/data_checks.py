@@ -14,6 +14,7 @@ from tallwide.data.schema import KIND_NAMES, Schema
 from tallwide.errors import InputError
 from tallwide.execution.workers import Workers
 from tallwide.model.ensemble import Ensemble
+from tallwide.model.jobs import unchanged_paths
 from tallwide.model.labelled import LabelledReader
 from tallwide.model.scoring import ROW_KEY, check_zone, expected_kinds
 from tallwide.operations.distributions import distributions
@@ -42,8 +43,7 @@ class Files:
 
     @classmethod
     def of(cls, source: Source, known: list[dict[str, Any]]) -> "Files":
-        seen = {tuple(sorted(file.items())) for file in known}
-        unchanged = {file["path"] for file in source.files if tuple(sorted(file.items())) in seen}
+        unchanged = unchanged_paths(known, source.files)
         old, new = (
             [it for it in source.spans if (str(it.container) in unchanged) == side] for side in (True, False)
         )
@@ -115,10 +115,8 @@ def check_new_rows(
     if not new:
         return CheckReport()
     reader = LabelledReader.of(model, source.schema, SplitSettings(group=False))
-    shared, size = (
-        workers.share((model, profile)),
-        min(_SAMPLE_ROWS, gathered_rows(len(reader.columns(model))) // 4),
-    )
+    shared = workers.share((model, profile))
+    size = min(_SAMPLE_ROWS, gathered_rows(len(reader.columns(model))) // 4)
     size, runs, samples, number = min(size, model.batch_rows), _runs(new), {}, 0
     for label, spans in runs.items():
         pieces = []

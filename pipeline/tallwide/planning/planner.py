@@ -22,6 +22,8 @@ from tallwide.planning.trend import choose_trend, may_try_a_trend
 from tallwide.planning.validation import choose_folds, choose_refit, choose_validation
 from tallwide.settings.schema import Settings
 
+_BY_SIZE = (choose_folds, choose_validation, choose_refit, choose_tree_sizes, choose_parameters)
+
 
 @dataclass(frozen=True)
 class Questions:
@@ -58,14 +60,7 @@ def make_plan(spec: FitSpec, dataset: Dataset, piloted: Plan | None = None) -> P
     """Every choice but those that validation rows make during the fit. `piloted` is `plan_by_pilots`'s."""
     plan = piloted or plan_by_pilots(spec, dataset)
     dataset = downsampled(spec.updated(plan.values), dataset)[0]
-    for choose in (
-        choose_folds,
-        choose_validation,
-        choose_refit,
-        choose_tree_sizes,
-        choose_parameters,
-        choose_untried,
-    ):
+    for choose in (*_BY_SIZE, choose_untried):
         plan |= choose(spec.updated(plan.values), dataset)
     return plan
 
@@ -76,13 +71,10 @@ def run_pilots(specs: Sequence[FitSpec], dataset: Dataset, checkpoints: Checkpoi
     plans = {key: Plan.model_validate_json(saved) for key in set(keys) if (saved := checkpoints.read(key))}
     new = {key: spec for key, spec in zip(keys, specs, strict=True) if key not in plans}
     jobs = [partial(plan_by_pilots, it) for it in new.values()]
+    rows, columns = (it.rows.with_unlabelled() for it in specs), {name for it in specs for name in it.columns}
     # A lone spec's pilots can run side by side themselves.
-    runner = (
-        FitRunner(dataset, [it.rows.with_unlabelled() for it in new.values()], specs[0].columns)
-        if jobs[1:]
-        else None
-    )
-    for key, plan in zip(new, runner.map(jobs) if runner else [job(dataset) for job in jobs], strict=True):
+    found = FitRunner(dataset, rows, sorted(columns)).map(jobs) if jobs[1:] else [it(dataset) for it in jobs]
+    for key, plan in zip(new, found, strict=True):
         plans[key] = plan
         checkpoints.write(plan.model_dump_json().encode(), key)
     return [plans[key] for key in keys]
@@ -131,9 +123,7 @@ def choose_untried(spec: FitSpec, dataset: Dataset) -> Plan:
     """What no pilot settled takes its plainest value, so that the plan leaves nothing open."""
     settings, plan = spec.settings, Plan()
     if settings.train.predictors == "auto":
-        reason = (
-            "the steps get them all" if settings.preprocess.steps else "too few rows or columns to screen"
-        )
+        reason = "the steps get them all" if settings.preprocess.steps else "too little to screen"
         reason = "any may change the effect" if settings.uplift.treatment else reason
         plan |= Plan.of("train.predictors", spec.predictors.names, reason)
     if settings.model.kind == "boosted" and settings.model.trend is None:

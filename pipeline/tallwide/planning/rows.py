@@ -41,8 +41,6 @@ def choose_max_rows(pilot: FitSpec, pilots: Pilots) -> Plan:
         rows = 2 * sizes[0]
         while all(it.converged for it in fits) and rows < (1 - _WORTH_LEAVING_OUT) * pilots.rows:
             if max(it.gain(rows, pilots.rows).value for it in curves) < _TOLERANCE:
-                return Plan.of(
-                    "train.max_rows", rows, f"the learning curve promises under {_TOLERANCE:.1%} from more"
-                )
+                return Plan.of("train.max_rows", rows, "the learning curve is flat beyond that")
             rows = round(rows * math.sqrt(2))
     return Plan.of("train.max_rows", False, "more rows may still help")

@@ -32,11 +32,8 @@ def choose_time_features(spec: FitSpec, pilots: Pilots) -> Plan:
     """As many go as can at no cost on later rows."""
     assert spec.calendar
     plans = [_without(spec, it) for it in _candidates(spec, spec.calendar)]
-    plans = [
-        it
-        for index, it in enumerate(plans)
-        if it not in plans[:index] and spec.updated(it.values).predictors.names
-    ]
+    plans = [it for index, it in enumerate(plans) if it not in plans[:index]]
+    plans = [it for it in plans if it.values.get("train.predictors") != []]
     spans = [(pilots.sample.fold(0, high)[0], pilots.sample.fold(low, high)[1]) for low, high in _SPANS]
     spans = [it for it in spans if all(map(pilots.dataset.count, it))]
     if len(plans) < 2 or not spans or pilots.rows < _LEAST_ROWS:
@@ -62,13 +59,8 @@ def _candidates(spec: FitSpec, calendar: Calendar) -> list[list[Feature]]:
     # Until a year has come round, its parts only repeat the time itself, and then jump back at New Year.
     unproven = features(_YEARLY, "day of year", "month") if calendar.first_year else []
     advancing: list[Feature] = [(name, "time" if name in times else None) for name in calendar.advancing]
-    steps = (
-        unproven if times else [],
-        advancing + unproven,
-        features(_DATING, "day of year"),
-        features(_SEASONAL, "month"),
-    )
-    return list(accumulate(steps))
+    dating, seasonal = features(_DATING, "day of year"), features(_SEASONAL, "month")
+    return list(accumulate([unproven if times else [], advancing + unproven, dating, seasonal]))
 
 
 def _without(spec: FitSpec, features: list[Feature]) -> Plan:
@@ -78,9 +70,8 @@ def _without(spec: FitSpec, features: list[Feature]) -> Plan:
     times = [name for name in kinds if kinds[name] == "time" and name not in given]
     if parts := {name: [it for it in DATE_PARTS if (name, it) not in features] for name in times}:
         plan |= Plan.of("train.date_parts", parts | given, "later rows did no worse with only these")
-    if train.predictors == "auto" and (
-        dropped := {name: MISLEADING for name in kinds if (name, None) in features}
-    ):
+    dropped = {name: MISLEADING for name in kinds if (name, None) in features}
+    if dropped and train.predictors == "auto":
         kept = [name for name in kinds if name not in dropped]
         plan |= Plan.of("train.predictors", kept, "the others only tell the time") | Plan(left_out=dropped)
     return plan

@@ -2,10 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+# Named in quotes, so that a summary for the terminal does not load Matplotlib.
+Canvas: TypeAlias = "Figure"
+Panel: TypeAlias = "Axes"
+Entry = Mapping[str, Any]
+"""A result, or one row of one of its lists."""
 
 METRIC_NAMES = {
     "rmse": "RMSE",

@@ -8,6 +8,7 @@ from tallwide.errors import InputError
 from tallwide.execution.workers import WorkerInfo
 from tallwide.learners import learner
 from tallwide.learners.trees.parameters import needs_one_worker, xgboost_parameters
+from tallwide.learners.trees.schedule import total_rounds
 from tallwide.settings.schema import Settings
 from tallwide.sizes import IDLE_WORKER_BYTES, block_row_bytes, block_rows
 
@@ -18,10 +19,11 @@ def check_memory(settings: Settings, infos: list[WorkerInfo], rows: int, feature
     depth = xgboost_parameters(settings.model).get("max_depth", 6)
     block = settings.train.block_rows or block_rows(features, classes)
     held = rows / math.ceil(rows / block) if learner(settings.model.kind).for_trees else 1
-    if settings.train.rows == "all" and (settings.model.rounds or rows) < (blocks := math.ceil(rows / block)):
+    rounds = settings.model.rounds or total_rounds(settings.model.schedule or []) or rows
+    if settings.train.rows == "all" and rounds < (blocks := math.ceil(rows / block)):
         raise InputError(
-            f"train.rows = 'all' needs a tree for each of {blocks:,} blocks, and model.rounds is "
-            f"{settings.model.rounds}. Raise that, or train.block_rows."
+            f"train.rows = 'all' needs a tree for each of {blocks:,} blocks, and there are {rounds} rounds. "
+            "Raise model.rounds or train.block_rows."
         )
     alone = needs_one_worker(xgboost_parameters(settings.model))
     infos = infos[:1] if alone else infos

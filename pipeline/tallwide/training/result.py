@@ -27,6 +27,8 @@ def described(
     """What the result of any kind of training says."""
     rows, recipe, ingested = prepared.dataset.count(NOT_TEST), model.members[0].recipe, prepared.ingested
     date_parts = (settings.updated(plan.values).train.date_parts or {}).items()
+    unused = ((name, it) for name, kept in date_parts for it in DATE_PARTS if it not in kept)
+    parts = [name if it == "time" else f"{name} ({it})" for name, it in unused]
     return {
         "target": model.target.name,
         "task": model.target.task,
@@ -45,15 +47,7 @@ def described(
         "steps": recipe.step_table(),
         "preprocessing": recipe.table(),
         "left_out": reasons_left_out(model, prepared, plan.left_out),
-        "time_left_out": [
-            *(
-                name if it == "time" else f"{name} ({it})"
-                for name, kept in date_parts
-                for it in DATE_PARTS
-                if it not in kept
-            ),
-            *(name for name, reason in plan.left_out.items() if reason == MISLEADING),
-        ],
+        "time_left_out": parts + [name for name, reason in plan.left_out.items() if reason == MISLEADING],
         "scratch_bytes": ingested.scratch_bytes,
         "plan": plan.entries(),
         "learner": {
@@ -112,12 +106,9 @@ def _why_rows_went_unused(result: dict[str, Any], planned: Settings) -> str | No
     if result["rows_used"] >= result["rows"]["train"]:
         return None
     if most and result["rows_used"] >= most:
-        chosen = "train.max_rows" in result["plan"]
-        return (
-            "the learning curve says that more would not help. train.rows = 'all' uses every one"
-            if chosen
-            else "train.max_rows says so"
-        )
+        if "train.max_rows" in result["plan"]:
+            return "the learning curve says that more would not help. train.rows = 'all' uses every one"
+        return "train.max_rows says so"
     if kind not in ("boosted", "forest"):
         return f"as many as the {kind} learner takes"
     if kind == "forest" or planned.model.rounds:

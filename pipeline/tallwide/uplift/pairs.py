@@ -76,9 +76,7 @@ def fit_cells(
 def _tally(arms: Arms, column: str, share: float, batch: Batch) -> Grouped | None:
     """Whole pairs are sampled, by their hash."""
     batch = batch.take(uniform(value_hashes(batch[column]), "pairs") < share)
-    contacted, responded = (
-        arms.assigned.outcomes(batch.columns),
-        arms.outcome.outcomes(batch.columns),
-    )
+    contacted = arms.assigned.outcomes(batch.columns)
+    responded = arms.outcome.outcomes(batch.columns)
     amounts = [1 - contacted, contacted, responded * (1 + contacted)]
     return Grouped.of(value_hashes(batch[column]), amounts) if len(batch) else None

@@ -112,10 +112,8 @@ def _payoffs(
             "no one": np.zeros(len(batch), int),
         }
         for name, chosen in choices.items():
-            amounts["profit", name], amounts["contacted", name] = (
-                profits[chosen, np.arange(len(batch))],
-                chosen > 0,
-            )
+            amounts["profit", name] = profits[chosen, np.arange(len(batch))]
+            amounts["contacted", name] = chosen > 0
             amounts["behind", name] = amounts["profit", _MODEL] - amounts["profit", name]
     return _by_bucket(arms, amounts, batch)
 

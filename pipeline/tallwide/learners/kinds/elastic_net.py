@@ -32,10 +32,8 @@ def _path(options: ElasticNetOptions, sample: Sample) -> Iterator[tuple[Predicto
     from sklearn.linear_model import ElasticNet, LogisticRegression
 
     examples, classes = sample.examples, sample.classes
-    features, shared = (
-        examples.features.astype(np.float64),
-        {"l1_ratio": options.l1_ratio, "warm_start": True},
-    )
+    features = examples.features.astype(np.float64)
+    shared = {"l1_ratio": options.l1_ratio, "warm_start": True}
     if classes:
         model = LogisticRegression(solver="saga", tol=3e-3, max_iter=50, random_state=sample.seed, **shared)
     else:

@@ -34,11 +34,9 @@ class Forest:
         self._loader = BlockLoader(context, self._link, self._base)
 
     def grow(self, block: int, trees: range, of: int, **parameters: Any) -> Segment:
-        context, classes, growers = (
-            self._context,
-            len(self._context.spec.target.classes),
-            self._loader.growers,
-        )
+        context = self._context
+        classes = len(self._context.spec.target.classes)
+        growers = self._loader.growers
         parameters |= in_scaled_units(xgboost_parameters(context.model), self._link.scale)
         parameters |= {"objective": "reg:squarederror", "base_score": 0.5, "learning_rate": 1 / of}
         parameters |= {"num_target": classes, "multi_strategy": "multi_output_tree"} if classes > 2 else {}
@@ -63,10 +61,8 @@ def fit(context: FitContext) -> FitResult:
         segments.append(forest.grow(block, range(*edges[block : block + 2]), trees))
         if checkpoints:
             checkpoints.write(segments[-1].to_checkpoint(), block)
-    details, gains = (
-        {"trees": trees, "blocks": context.block_count},
-        np.sum([it.gains for it in segments], axis=0),
-    )
+    details = {"trees": trees, "blocks": context.block_count}
+    gains = np.sum([it.gains for it in segments], axis=0)
     return FitResult(
         forest.predictor(segments), context.rows_in(len(segments)), details, gains, {"rounds": trees}
     )

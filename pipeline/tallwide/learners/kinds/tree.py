@@ -16,12 +16,10 @@ _LEAF_COUNTS = (4, 12, 36, 108, 324, 972, 2916)
 
 
 def fit(context: FitContext) -> FitResult:
-    dataset, forest, rows, validation = (
-        context.dataset,
-        Forest(context),
-        context.rows_in(1),
-        context.spec.validation,
-    )
+    dataset = context.dataset
+    forest = Forest(context)
+    rows = context.rows_in(1)
+    validation = context.spec.validation
     sizes = [context.model.params.get("min_child_weight", max(1, round(math.sqrt(rows) / 2)))]
     if validation:
         sizes = [round(rows / leaves) for leaves in _LEAF_COUNTS if rows / leaves >= 2] or [1]

@@ -94,11 +94,9 @@ class BoostingStep:
         span = range(self.rounds, min(self.rounds + rounds, self.rules.max_rounds))
         if span and not self.timed_out:
             staged = replace(grower, parameters=parameters | grower.parameters)
-            self._segments = [
-                *self._segments,
-                staged.grow(span, self._block, self._validation, self._threads, stops),
-            ]
-            self._stages = [*self._stages, {"rounds": self._segments[-1].rounds, **parameters}]
+            segment = staged.grow(span, self._block, self._validation, self._threads, stops)
+            self._segments.append(segment)
+            self._stages.append({"rounds": segment.rounds, **parameters})
         return losses
 
     def refit_leaves(self) -> None:
@@ -110,18 +108,14 @@ class BoostingStep:
             for rows, margins in zip(self._held, self._base_margins, strict=True):
                 rows.matrix.set_base_margin(margins)
                 rows.margins = margins_of(booster, rows)
-        self._segments, self._stages = (
-            [refitted],
-            [*self._stages[:-1], self._stages[-1] | {"refit_leaves": True}],
-        )
+        self._segments, self._stages[-1] = [refitted], self._stages[-1] | {"refit_leaves": True}
         if self._validation:
-            booster.set_param(
-                {it: value for it, value in self.rules.grower.parameters.items() if it == "eval_metric"}
-            )
+            if metric := self.rules.grower.parameters.get("eval_metric"):
+                booster.set_param("eval_metric", metric)
             self._evaluate(booster, self.rounds)
 
     def snapshot(self) -> tuple[Any, ...]:
-        return self.stopping, self._stages, self._segments, [it.margins for it in self._held]
+        return self.stopping, self._stages[:], self._segments[:], [it.margins for it in self._held]
 
     def restore(self, snapshot: tuple[Any, ...]) -> None:
         self.stopping, self._stages, self._segments, margins = snapshot
@@ -131,10 +125,10 @@ class BoostingStep:
     def finish(self) -> tuple[Segment, BoostingState]:
         if self.size == "small" and self.stopping.stalled:
             self.move_to_medium()
-        schedule = continued(self._earlier, self._stages)
-        return Segment.joined(self._segments), BoostingState(
-            self.stopping, self.size, schedule, self.timed_out
+        state = BoostingState(
+            self.stopping, self.size, continued(self._earlier, self._stages), self.timed_out
         )
+        return Segment.joined(self._segments), state
 
     def move_to_medium(self) -> None:
         """When small trees stall, medium ones get half the patience to do better."""

@@ -105,10 +105,8 @@ def _start_tracker(workers: int, ports: range | None) -> list[Any]:
     from distributed.comm import get_address_host
     from xgboost.tracker import RabitTracker
 
-    host, port = (
-        get_address_host(get_worker().address),
-        _free_port(ports, "cluster.tracker_port") if ports else 0,
-    )
+    host = get_address_host(get_worker().address)
+    port = _free_port(ports, "cluster.tracker_port") if ports else 0
     tracker = RabitTracker(n_workers=workers, host_ip=host, port=port, sortby="task", timeout=_JOIN_SECONDS)
     tracker.start()
     # In a list, so that the last step can close it at once.

@@ -1,21 +1,16 @@
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tallwide.report.page import METRIC_NAMES, Page, Section, counted, figure, span
+from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Section, counted, figure, span
 from tallwide.report.pages import train
 from tallwide.report.pages.evaluate import headline
 from tallwide.report.plots import column, grouped, label, log_axis, ranges
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 _MOST_DRAWN = 30
 _KINDS = {"kfold": "fold", "bootstrap": "bootstrap sample", "rolling": "rolling fold"}
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     entries, metric, how = result["candidates"], METRIC_NAMES[result["metric"]], result["resampling"]
     winner = next(it for it in entries if it["chosen"])
     rule = "the best" if result["choose"] == "best" else "the simplest within one standard error of the best"
@@ -49,7 +44,7 @@ def page(result: Mapping[str, Any]) -> Page:
     )
 
 
-def _draw_finalists(result: Mapping[str, Any], canvas: "Figure") -> None:
+def _draw_finalists(result: Entry, canvas: Canvas) -> None:
     shown = [it for it in result["candidates"] if not it["dropped"]][:_MOST_DRAWN]
     canvas.set_figheight(1 + 0.28 * len(shown))
     left, right = canvas.subplots(1, 2, sharey=True)
@@ -61,7 +56,7 @@ def _draw_finalists(result: Mapping[str, Any], canvas: "Figure") -> None:
     right.set_xlabel("less the winner's, paired")
 
 
-def _draw_race(result: Mapping[str, Any], canvas: "Figure") -> None:
+def _draw_race(result: Entry, canvas: Canvas) -> None:
     axes = canvas.subplots()
     for name, points in grouped(result["race"], "name").items():
         style: Any = (

@@ -1,34 +1,27 @@
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tallwide.report.page import METRIC_NAMES, Page, Section, counted, figure, span
+from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Section, counted, figure, span
 from tallwide.report.plots import column, grouped, label, line_with_band, ranges
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_REASONS = 4
 _LINEAR_WITHIN = 10
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     skipped = (
         f" Skipped {counted(result['skipped'], 'row')} with no usable target." if result["skipped"] else ""
     )
     answer = f"On {counted(result['rows'], 'row')}, {headline(result)}.{skipped}"
     sections = [metrics_section(result), *trust_sections(result, "evaluated rows")]
     if sides := result.get("by_origin"):
-        metric, learned, unseen = (
-            METRIC_NAMES[next(iter(result["metrics"]))],
-            sides["learned"],
-            sides["unseen"],
-        )
+        metric = METRIC_NAMES[next(iter(result["metrics"]))]
+        learned = sides["learned"]
+        unseen = sides["unseen"]
         about = "about " * (sum(it["measured_on"] for it in sides.values() if it) < result["rows"])
-        together, answer = (
-            answer,
-            f"The model learned {about}{learned['rows']:,} of these {counted(result['rows'], 'row')}, ",
-        )
+        together = answer
+        answer = f"The model learned {about}{learned['rows']:,} of these {counted(result['rows'], 'row')}, "
         answer += (
             f"on which {metric} is {figure(learned['loss'])}. On the rest it is {figure(unseen['loss'])}, "
             "which is the better guide to new rows. The other figures mix the two."
@@ -50,20 +43,20 @@ def page(result: Mapping[str, Any]) -> Page:
     return Page(f"Evaluation of {result['target']}", answer, sections, result["notes"], tidy_metrics(result))
 
 
-def headline(result: Mapping[str, Any]) -> str:
+def headline(result: Entry) -> str:
     name = "profit" if "profit" in result["metrics"] else next(iter(result["metrics"]))
     model, constant = (figure(result[part][name]) for part in ("metrics", "baseline"))
     return f"{METRIC_NAMES[name]} is {model}, against {constant} for a constant prediction"
 
 
-def tidy_metrics(result: Mapping[str, Any]) -> list[dict[str, Any]]:
+def tidy_metrics(result: Entry) -> list[dict[str, Any]]:
     return [
         {"metric": name, "value": value, **result["intervals"][name], "baseline": result["baseline"][name]}
         for name, value in result["metrics"].items()
     ]
 
 
-def metrics_section(result: Mapping[str, Any]) -> Section:
+def metrics_section(result: Entry) -> Section:
     table = [
         {
             "metric": METRIC_NAMES[it["metric"]],
@@ -76,7 +69,7 @@ def metrics_section(result: Mapping[str, Any]) -> Section:
     return Section("Metrics", table=table, in_summary=True)
 
 
-def trust_sections(result: Mapping[str, Any], rows: str) -> list[Section]:
+def trust_sections(result: Entry, rows: str) -> list[Section]:
     """What the model's choices are worth, and how far its outputs can be taken at their word."""
     if not result["domain"]:
         return []
@@ -109,10 +102,10 @@ def reasons_text(reasons: Mapping[str, int]) -> str:
     )
 
 
-def _decisions(result: Mapping[str, Any]) -> Section:
+def _decisions(result: Entry) -> Section:
     entries, measure = result["decisions"], "profit" if "profit" in result["metrics"] else "cost"
 
-    def draw(canvas: "Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         shown = entries[:20]
         canvas.set_figheight(1 + 0.3 * len(shown))
         axes = canvas.subplots()
@@ -126,7 +119,7 @@ def _decisions(result: Mapping[str, Any]) -> Section:
     return Section(f"Expected {measure}", table=table, draw=draw, in_summary=True)
 
 
-def _draw_probabilities(result: Mapping[str, Any], canvas: "Figure") -> None:
+def _draw_probabilities(result: Entry, canvas: Canvas) -> None:
     left, right = canvas.subplots(1, 2)
     lifts = grouped(result["lift"], "class")
     for index, (name, bins) in enumerate(grouped(result["calibration"], "class").items()):
@@ -139,7 +132,7 @@ def _draw_probabilities(result: Mapping[str, Any], canvas: "Figure") -> None:
     left.legend(title="class")
 
 
-def _domain(result: Mapping[str, Any], rows: str) -> list[Section]:
+def _domain(result: Entry, rows: str) -> list[Section]:
     domain, metric = result["domain"], METRIC_NAMES[next(iter(result["metrics"]))]
     sides = {side: domain[side] for side in ("inside", "outside") if domain[side]}
     inside = (domain["inside"] or {"rows": 0})["rows"] / sum(it["rows"] for it in sides.values())
@@ -147,7 +140,7 @@ def _domain(result: Mapping[str, Any], rows: str) -> list[Section]:
     text = f"{inside:.1%} of the {rows} are inside the applicability domain; {metric} is {losses}."
     reasons = f" Outside: {reasons_text(domain['reasons'])}." if domain["reasons"] else ""
 
-    def draw(canvas: "Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         axes, new = canvas.subplots(), domain["points"]["new"]
         groups = {
             "training rows": (domain["points"]["training"], "#b9bec6"),

@@ -1,10 +1,7 @@
-from collections.abc import Mapping
-from typing import Any
-
-from tallwide.report.page import Page, Section, counted
+from tallwide.report.page import Entry, Page, Section, counted
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     columns = result["columns"]
     files = (
         f" in {counted(result['files'], 'file')} ({result['bytes'] / 1e6:,.1f} MB)" if result["files"] else ""

@@ -1,11 +1,8 @@
-from collections.abc import Mapping
-from typing import Any
-
 from tallwide.report import pages
-from tallwide.report.page import Page, Section, counted
+from tallwide.report.page import Entry, Page, Section, counted
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     if result["action"] == "list":
         jobs = result["jobs"]
         return Page(

@@ -1,11 +1,8 @@
-from collections.abc import Mapping
-from typing import Any
-
 from tallwide.errors import listing
-from tallwide.report.page import Page, Section, counted
+from tallwide.report.page import Entry, Page, Section, counted
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     versions = result["versions"]
     table = [
         {

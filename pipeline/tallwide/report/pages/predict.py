@@ -1,12 +1,9 @@
-from collections.abc import Mapping
-from typing import Any
-
 from tallwide.errors import listing
-from tallwide.report.page import Page, counted
+from tallwide.report.page import Entry, Page, counted
 from tallwide.report.pages.evaluate import reasons_text
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     answer = (
         f"Wrote {counted(result['rows'], 'row')} to {result['out']}, with {listing(result['columns'], 12)}."
     )

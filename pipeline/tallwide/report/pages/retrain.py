@@ -1,11 +1,6 @@
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-from tallwide.report.page import Page, Section
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from tallwide.report.page import Canvas, Entry, Page, Section
 
 _OPENINGS = {
     "promoted": "Promoted {}.",
@@ -15,7 +10,7 @@ _OPENINGS = {
 }
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     history = [
         {
             "time (UTC)": _when(it["run"]),
@@ -55,7 +50,7 @@ def page(result: Mapping[str, Any]) -> Page:
     return Page("Retraining", answer, sections, result["notes"], result["history"])
 
 
-def _draw_history(runs: list[Mapping[str, Any]], canvas: "Figure") -> None:
+def _draw_history(runs: list[Entry], canvas: Canvas) -> None:
     canvas.set_figheight(3)
     axes = canvas.subplots()
     for side, name in (("champion", "current model"), ("challenger", "new model")):

@@ -1,10 +1,7 @@
-from collections.abc import Mapping
-from typing import Any
-
-from tallwide.report.page import Page
+from tallwide.report.page import Entry, Page
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     if result["action"] == "removed":
         return Page("Schedule", f"{result['name']} is no longer in {result['kind']}.")
     # As comments, so that the whole output can be piped to crontab or kubectl.

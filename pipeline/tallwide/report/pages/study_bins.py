@@ -1,18 +1,13 @@
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tallwide.report.page import Page, Section, figure, span
+from tallwide.report.page import Canvas, Entry, Page, Section, figure, span
 from tallwide.report.plots import column, label, ranges
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 _COLOURS = {"low": "C0", "indeterminate": "C5", "high": "C1"}
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     entries = result["approaches"]
     shape = (
         f"{result['target']} is bimodal, with a valley near {figure(result['valley'])}."
@@ -71,7 +66,7 @@ def page(result: Mapping[str, Any]) -> Page:
     )
 
 
-def _cost(entries: list[Mapping[str, Any]]) -> str:
+def _cost(entries: list[Entry]) -> str:
     if len(entries) < 2 or entries[0]["approach"] != "regression":
         return "There was no time to fit every approach."
     gaps = {it["approach"]: it["intervals"]["kappa_less_regression"] for it in entries[1:]}
@@ -91,7 +86,7 @@ def _cost(entries: list[Mapping[str, Any]]) -> str:
     )
 
 
-def _draw_outcome(result: Mapping[str, Any], canvas: "Figure") -> None:
+def _draw_outcome(result: Entry, canvas: Canvas) -> None:
     canvas.set_figheight(2.8)
     left, right = canvas.subplots(1, 2)
     left.axvspan(*result["middle"], color="grey", alpha=0.15, lw=0)
@@ -107,11 +102,9 @@ def _draw_outcome(result: Mapping[str, Any], canvas: "Figure") -> None:
     right.set_xlabel("kappa, with its 95% interval")
 
 
-def _draw_spread(result: Mapping[str, Any], spreads: list[dict[str, Any]], canvas: "Figure") -> None:
-    axes, parts = (
-        canvas.subplots(),
-        {"whislo": "p05", "q1": "p25", "med": "median", "q3": "p75", "whishi": "p95"},
-    )
+def _draw_spread(result: Entry, spreads: list[dict[str, Any]], canvas: Canvas) -> None:
+    axes = canvas.subplots()
+    parts = {"whislo": "p05", "q1": "p25", "med": "median", "q3": "p75", "whishi": "p95"}
     boxes = [
         {"label": f"{it['approach']}: {it['predicted']}", **{part: it[name] for part, name in parts.items()}}
         for it in spreads

@@ -1,19 +1,12 @@
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
 from tallwide.errors import listing
-from tallwide.report.page import METRIC_NAMES, Page, Section, figure, span
+from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Section, figure, span
 from tallwide.report.plots import column, grouped, ranges
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 _MOST_DRAWN = 40
 _VERDICTS = {"local": "its own model", "global": "the global model"}
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     entries, metric, overall = result["segments"], METRIC_NAMES[result["metric"]], result["overall"]
     by_verdict = {verdict: column(each, "segment") for verdict, each in grouped(entries, "verdict").items()}
     if better := by_verdict.get("local"):
@@ -49,12 +42,10 @@ def page(result: Mapping[str, Any]) -> Page:
     )
     shown = [it for it in entries if it["difference"] is not None][:_MOST_DRAWN]
 
-    def draw(canvas: "Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         canvas.set_figheight(1 + 0.3 * len(shown))
-        axes, colours = (
-            canvas.subplots(),
-            [{"local": "C2", "global": "C3"}.get(it["verdict"], "grey") for it in shown],
-        )
+        axes = canvas.subplots()
+        colours = [{"local": "C2", "global": "C3"}.get(it["verdict"], "grey") for it in shown]
         ranges(axes, column(shown, "segment"), shown, "difference", colours)
         axes.axvline(0, color="black", lw=1)
         axes.set_xlabel(f"local less global {metric}; left of the line, local is better")

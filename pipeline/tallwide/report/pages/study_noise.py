@@ -1,17 +1,13 @@
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tallwide.report.page import METRIC_NAMES, Page, Section, figure, span
+from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Section, figure, span
 from tallwide.report.plots import column, grouped, line_with_band, model_colour
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _PANELS = {"training": "Noise in training", "new data": "Noise in new data", "both": "Noise in both"}
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     metric = METRIC_NAMES[result["metric"]]
     on_predictors = result["on"] == "predictors"
     table = [
@@ -55,7 +51,7 @@ def page(result: Mapping[str, Any]) -> Page:
     )
 
 
-def draw_levels(result: Mapping[str, Any], canvas: "Figure") -> None:
+def draw_levels(result: Entry, canvas: Canvas) -> None:
     by_place = grouped(result["points"], "where")
     places = [name for name in _PANELS if name in by_place] or list(by_place)
     on_predictors = result["on"] == "predictors"
@@ -80,7 +76,7 @@ def draw_levels(result: Mapping[str, Any], canvas: "Figure") -> None:
     canvas.legend(loc="outside upper center", ncols=4)
 
 
-def _by_level(result: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _by_level(result: Entry) -> list[dict[str, Any]]:
     shown = [it for it in result["points"] if it["where"] in ("both", result["on"]) and not it["augmented"]]
     models = list(grouped(shown, "model"))
     return [
@@ -89,7 +85,7 @@ def _by_level(result: Mapping[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _catching_up(result: Mapping[str, Any]) -> str:
+def _catching_up(result: Entry) -> str:
     found = result["simple_model_catches_up"]
     if not found:
         return ""
@@ -105,11 +101,11 @@ def _catching_up(result: Mapping[str, Any]) -> str:
     )
 
 
-def _level_name(result: Mapping[str, Any]) -> str:
+def _level_name(result: Entry) -> str:
     if result["on"] == "outcome":
         return "standard deviation added" if result["task"] == "regression" else "share of labels flipped"
     return "noise, in standard deviations" if result["on"] == "predictors" else "irrelevant predictors"
 
 
-def _quality(result: Mapping[str, Any]) -> str:
+def _quality(result: Entry) -> str:
     return "r2" if result["task"] == "regression" else "accuracy"

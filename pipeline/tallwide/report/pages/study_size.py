@@ -1,19 +1,14 @@
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tallwide.report.page import METRIC_NAMES, Page, Section, figure, span
+from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Panel, Section, figure, span
 from tallwide.report.plots import column, grouped, label, line_with_band, log_axis, model_colour
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _MOST_SEGMENT_LINES = 8
 _AXES = {"random": "random subsets", "importance": "most important first"}
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     metric, points = METRIC_NAMES[result["metric"]], result["points"]
     measured = [
         {
@@ -80,7 +75,7 @@ def page(result: Mapping[str, Any]) -> Page:
     )
 
 
-def draw_curves(result: Mapping[str, Any], canvas: "Figure") -> None:
+def draw_curves(result: Entry, canvas: Canvas) -> None:
     by_axis = grouped(result["points"], "axis")
     panels = canvas.subplots(1, 2 if _AXES.keys() & by_axis else 1, sharey=True, squeeze=False)[0]
     forecasts = grouped(result["forecast"], "model")
@@ -107,7 +102,7 @@ def draw_curves(result: Mapping[str, Any], canvas: "Figure") -> None:
     )
 
 
-def draw_times(result: Mapping[str, Any], canvas: "Figure") -> None:
+def draw_times(result: Entry, canvas: Canvas) -> None:
     by_axis = grouped(result["points"], "axis")
     panels = canvas.subplots(1, 2 if _AXES.keys() & by_axis else 1, squeeze=False)[0]
     for model, line in grouped(by_axis["rows"], "model").items():
@@ -121,7 +116,7 @@ def draw_times(result: Mapping[str, Any], canvas: "Figure") -> None:
         log_axis(axes, "y", "seconds on one thread")
 
 
-def _draw_predictors(result: Mapping[str, Any], axes: "Axes", measure: str) -> None:
+def _draw_predictors(result: Entry, axes: Panel, measure: str) -> None:
     model = result["best_model"]
     own = [it for it in result["points"] if it["model"] == model]
     full = result.get("all_predictors")
@@ -142,7 +137,7 @@ def _draw_predictors(result: Mapping[str, Any], axes: "Axes", measure: str) -> N
     axes.legend()
 
 
-def _segments(result: Mapping[str, Any], metric: str) -> Section:
+def _segments(result: Entry, metric: str) -> Section:
     lines = grouped((it for it in result["segments"] if it["model"] == result["best_model"]), "segment")
     table = [
         {result["segment"]: name, "share of rows": _percent(line[-1]["share"])}
@@ -150,7 +145,7 @@ def _segments(result: Mapping[str, Any], metric: str) -> Section:
         for name, line in lines.items()
     ]
 
-    def draw(canvas: "Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
         # The commonest, and the rarest, which are the ones that more rows reach.
         names = list(lines)
@@ -172,7 +167,7 @@ def _segments(result: Mapping[str, Any], metric: str) -> Section:
     )
 
 
-def _doublings(result: Mapping[str, Any], metric: str) -> list[dict[str, Any]]:
+def _doublings(result: Entry, metric: str) -> list[dict[str, Any]]:
     return [
         {
             "doubling": name,
@@ -187,7 +182,7 @@ def _doublings(result: Mapping[str, Any], metric: str) -> list[dict[str, Any]]:
     ]
 
 
-def _enough(result: Mapping[str, Any]) -> str:
+def _enough(result: Entry) -> str:
     enough = result["enough_rows"]
     goal = f"within {result['tolerance'] * 100:g}% of the best loss that more rows can reach"
     if enough["value"] is None:
@@ -197,7 +192,7 @@ def _enough(result: Mapping[str, Any]) -> str:
     return f"About {_rough(enough['value'])} rows come {goal} (90% range: {_rough(enough['low'])} {upper})."
 
 
-def _back_test(result: Mapping[str, Any]) -> str:
+def _back_test(result: Entry) -> str:
     return " ".join(
         f"As a check, the {it['model']} model's loss at {it['rows']:,} rows was forecast from sizes up "
         f"to {it['from_rows']:,}, and missed by {_percent(it['error'])}."
@@ -205,7 +200,7 @@ def _back_test(result: Mapping[str, Any]) -> str:
     )
 
 
-def _exponents(result: Mapping[str, Any]) -> str:
+def _exponents(result: Entry) -> str:
     known = [
         f"{name} to the power {value:.2f}"
         for name, value in result["time_exponents"].items()
@@ -214,7 +209,7 @@ def _exponents(result: Mapping[str, Any]) -> str:
     return f"The {result['best_model']} model's time grows as {', and as '.join(known)}." if known else ""
 
 
-def _choice(point: Mapping[str, Any]) -> str:
+def _choice(point: Entry) -> str:
     return f"without {point['group']}" if point["group"] else _AXES.get(point["axis"], "all")
 
 
@@ -226,5 +221,5 @@ def _percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"
 
 
-def _percents(entry: Mapping[str, Any]) -> str:
+def _percents(entry: Entry) -> str:
     return f"{_percent(entry['low'])} to {_percent(entry['high'])}"

@@ -1,19 +1,13 @@
-from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from tallwide.errors import listing
-from tallwide.report.page import Page, Section, counted, figure, span
+from tallwide.report.page import Canvas, Entry, Page, Section, counted, figure, span
 from tallwide.report.plots import column, label, ranges
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 _MOST_BARS = 30
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     components, columns = result["components"], result["columns"]
     shares = ", ".join(f"{it['name']} {it['share'] or 0:.0%}" for it in components)
     answer = (
@@ -33,7 +27,7 @@ def page(result: Mapping[str, Any]) -> Page:
         for it in components
     ]
 
-    def draw(canvas: "Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         canvas.set_figheight(1 + 0.35 * len(components))
         axes = canvas.subplots()
         ranges(axes, column(components, "name"), components, "share")
@@ -90,7 +84,7 @@ def page(result: Mapping[str, Any]) -> Page:
     return Page(f"Why does {result['target']} vary?", answer, sections, result["notes"], tidy)
 
 
-def _draw_columns(columns: list[Mapping[str, Any]], canvas: "Figure") -> None:
+def _draw_columns(columns: list[Entry], canvas: Canvas) -> None:
     canvas.set_figheight(1.3 + 0.25 * len(columns))
     axes, passed = canvas.subplots(), [0.0] * len(columns)
     for parts in zip(*(it["components"] for it in columns), strict=True):

@@ -1,15 +1,12 @@
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tallwide.errors import listing
-from tallwide.report.page import Page, Section, counted, figure, span
+from tallwide.report.page import Canvas, Entry, Page, Section, counted, figure, span
 from tallwide.report.pages import uplift
 from tallwide.report.pages.evaluate import headline, metrics_section, tidy_metrics, trust_sections
 from tallwide.report.plots import column, label
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_BARS = 30
 _PLAN_WIDTH = 20
@@ -21,7 +18,7 @@ _COUNTED = {
 }
 
 
-def page(result: Mapping[str, Any]) -> Page:
+def page(result: Entry) -> Page:
     rows, learner = result["rows"], result["learner"]
     event = "" if result.get("event") is None else f"; the event is {result['event']!r}"
     classes = f" ({len(result['classes'])} classes{event})" if result["classes"] else ""
@@ -64,12 +61,12 @@ def page(result: Mapping[str, Any]) -> Page:
     return uplift.page(result, plain) if "uplift" in result else plain
 
 
-def _importance(result: Mapping[str, Any]) -> Section:
+def _importance(result: Entry) -> Section:
     entries = result.get("importance", [])
     rise = f"rise in {'RMSE' if result['task'] == 'regression' else 'log loss'}"
     names = [it["name"] + (" (group)" if it["kind"] == "group" else "") for it in entries]
 
-    def draw(canvas: "Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         shown = entries[:_MOST_BARS]
         canvas.set_figheight(0.9 + 0.22 * len(shown))
         axes = canvas.subplots()
@@ -90,7 +87,7 @@ def _importance(result: Mapping[str, Any]) -> Section:
     return Section("What the model relies on", text, table, draw)
 
 
-def _plan(plan: Mapping[str, Any]) -> Section:
+def _plan(plan: Entry) -> Section:
     table = [
         {"chosen": key, "value": _brief(key, it["value"]), "why": it["reason"]} for key, it in plan.items()
     ]

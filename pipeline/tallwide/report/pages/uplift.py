@@ -1,19 +1,13 @@
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-from tallwide.report.page import Page, Section, counted, figure, span
+from tallwide.report.page import Canvas, Entry, Page, Section, counted, figure, span
 from tallwide.report.plots import column, grouped, label, line_with_band, ranges
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 _MOST_PANELS = 6
 
 
-def page(result: Mapping[str, Any], plain: Page) -> Page:
+def page(result: Entry, plain: Page) -> Page:
     """`plain` is the page of the model's own prediction, the outcome with no contact."""
     uplift = result["uplift"]
     what = (
@@ -80,7 +74,7 @@ def page(result: Mapping[str, Any], plain: Page) -> Page:
     return Page(f"Uplift in {result['target']}", answer, sections, result["notes"], tidy)
 
 
-def _arm_sentence(arm: Mapping[str, Any], what: str) -> str:
+def _arm_sentence(arm: Entry, what: str) -> str:
     mean, varies = arm["mean_uplift"], not arm["method"].startswith("the same")
     if mean["low"] <= 0 <= mean["high"]:
         effect = f"has no measurable effect on {what} on average ({span(mean)})"
@@ -94,10 +88,10 @@ def _arm_sentence(arm: Mapping[str, Any], what: str) -> str:
     )
 
 
-def _profit(uplift: Mapping[str, Any]) -> Section:
+def _profit(uplift: Entry) -> Section:
     policies = uplift["policies"]
 
-    def draw(canvas: "Figure") -> None:
+    def draw(canvas: Canvas) -> None:
         canvas.set_figheight(1 + 0.3 * len(policies))
         axes = canvas.subplots()
         ranges(
@@ -121,7 +115,7 @@ def _profit(uplift: Mapping[str, Any]) -> Section:
     return Section("Whom to contact", text, table, draw, in_summary=True)
 
 
-def _draw_qini(uplift: Mapping[str, Any], canvas: "Figure") -> None:
+def _draw_qini(uplift: Entry, canvas: Canvas) -> None:
     arms = list(grouped(uplift["qini"], "arm").items())[:_MOST_PANELS]
     for axes, (arm, points) in zip(
         canvas.subplots(1, len(arms), sharey=True, squeeze=False)[0], arms, strict=True
