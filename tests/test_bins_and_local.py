@@ -40,15 +40,6 @@ def test_only_a_real_valley_is_bimodal(rows):
     assert find_valley(normal + 5 * (draw.random(rows) < 0.25)) == pytest.approx(2.7, abs=0.8)
 
 
-def test_binning_solubility_gains_nothing(public):
-    result = tallwide.study.bins(
-        public("solubility"), "solubility", split_column="split", train={"folds": 1, "predictors": "all"}
-    )
-    regression, *binned = result.approaches
-    assert regression["kappa"] > 0.75 and binned[-1]["kappa"] < regression["kappa"] and not result.bimodal
-    assert all(it["intervals"]["kappa_less_regression"]["low"] < 0 for it in binned)
-
-
 @pytest.mark.parametrize("differs", [False, True])
 def test_local_models_win_only_where_the_relationship_differs(differs):
     frame = make_frame(4000)

@@ -90,8 +90,9 @@ def test_the_simplest_within_one_standard_error():
     frame = make_frame(1200).assign(
         y=lambda it: it.a + 0.12 * it.b**2 + np.random.default_rng(1).standard_normal(1200)
     )
+    settings = {"candidates": ["additive", "linear"], "train": {"folds": 1, "predictors": "all"}}
     chosen = [
-        tallwide.compare(frame, "y", candidates=["additive", "linear"], compare={"choose": rule}).winner
+        tallwide.compare(frame, "y", compare={"choose": rule}, **settings).winner
         for rule in ("best", "simplest")
     ]
     assert chosen == ["additive", "linear"]

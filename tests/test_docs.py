@@ -19,7 +19,7 @@ BLOCK = re.compile(r"```(sh|python|toml)\n(.*?)```", re.DOTALL)
 def flights(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     write_flights(folder / "all")
-    sample = pd.read_parquet(folder / "all").sample(700, random_state=0)
+    sample = pd.read_parquet(folder / "all").sample(600, random_state=0)
     sample.to_parquet(folder / "flights", partition_cols=["month"], index=False)
     return folder
 

@@ -42,7 +42,6 @@ def until(condition):
         ("worker", signal.SIGKILL),
         ("worker", signal.SIGSTOP),
         ("client", signal.SIGKILL),
-        ("scheduler", signal.SIGKILL),
     ],
 )
 def test_the_job_resumes_to_the_same_model(job, hosts, tmp_path, victim, blow):

@@ -70,7 +70,7 @@ def test_a_quantile_is_that_of_all_the_workers_rows(tmp_path):
     frame = make_frame(150_000)
     model = {
         "rounds": 40,
-        "learning_rate": 0.3,
+        "learning_rate": 0.4,
         "objective": "reg:quantileerror",
         "params": {"quantile_alpha": 0.9},
     }

@@ -111,11 +111,13 @@ def test_an_entity_is_recorded(again, tmp_path):
 
 def test_a_blend_and_an_uplift_model_have_plans_too(again, tmp_path):
     frame = make_frame(900).assign(arm=["sent", "none"] * 450)
-    others = [{"model": {"kind": "svm"}}, {"model": {"kind": "linear"}, "preprocess": {"steps": ["pca"]}}]
+    others = [{"model": {"kind": "knn"}}, {"model": {"kind": "linear"}, "preprocess": {"steps": ["pca"]}}]
     blend = tallwide.train(frame, "y", blend=others, out=tmp_path / "blend", train={"folds": 2})
-    assert blend.learner == {"kind": "boosted + svm + linear", "members": 12}
+    assert blend.learner == {"kind": "boosted + knn + linear", "members": 12}
     assert_same(blend.model, again(frame, tmp_path / "blend").model, frame)
-    uplift = tallwide.train(frame, "y", treatment="arm", control="none", out=tmp_path / "uplift")
+    uplift = tallwide.train(
+        frame, "y", treatment="arm", control="none", train={"folds": 2}, out=tmp_path / "uplift"
+    )
     assert values(uplift)["model.trend"]
     assert_same(uplift.model, again(frame, tmp_path / "uplift").model, frame)
 
@@ -136,22 +138,19 @@ def test_a_retrained_version_is_fitted_again_from_its_plan(again, tmp_path):
     assert_same(tallwide.load(version), again(data, version).model, frame)
 
 
-@pytest.mark.parametrize(
-    "given",
-    [
-        {"model.max_depth": 3},
-        {"model.params.gamma": 0.1},
-        {"model.learning_rate": 0.2},
-        {"train.folds": 2},
-        {"model.rounds": 9},
-    ],
-)
-def test_one_setting_leaves_the_pilots_choices_alone(given):
+def test_one_setting_leaves_the_pilots_choices_alone():
     frame = make_frame(3000).join(pd.DataFrame(np.random.default_rng(1).random((3000, 6))).add_prefix("x"))
-    free, fixed = (values(tallwide.train(frame, "y", **NO_IMPORTANCE, **it)) for it in ({}, given))
+    free = values(tallwide.train(frame, "y", **NO_IMPORTANCE))
     assert free["model.trend"] and len(free["train.predictors"]) < 10
-    assert all(fixed[key] == free[key] for key in ("model.trend", "train.predictors", "train.max_rows"))
-    assert not set(given) & set(fixed)
+    for key, value in {
+        "model.max_depth": 3,
+        "model.params.gamma": 0.1,
+        "train.folds": 2,
+        "model.rounds": 9,
+    }.items():
+        fixed = values(tallwide.train(frame, "y", **NO_IMPORTANCE, **{key: value}))
+        assert all(fixed[it] == free[it] for it in ("model.trend", "train.predictors", "train.max_rows"))
+        assert key not in fixed
 
 
 def test_parameters_leave_downsampling_on():

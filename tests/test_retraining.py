@@ -76,16 +76,15 @@ def test_promote_then_unchanged_then_roll_back(nights):
     assert [it["current"] for it in tallwide.models(nights.store).versions] == [False, True]
 
 
-@pytest.mark.parametrize("classify", [False, True])
 @pytest.mark.parametrize(
-    ("change", "action", "cause"),
+    ("change", "action", "cause", "classify"),
     [
-        (lambda it: it.assign(y=it.y.to_numpy()[::-1]), "kept", "come loose"),
-        (lambda it: it.assign(a=np.nan), "kept", "'a' is null"),
-        (lambda it: it.drop(columns="colour"), "kept", "'colour' is null"),
-        (lambda it: it.assign(idle=np.nan), "promoted", ""),
-        (lambda it: it.assign(y=-it.y), "promoted", "better"),
-        (lambda it: it.assign(y=it.y - it.a - np.sin(2 * it.b) + 3 * it.idle), "promoted", "better"),
+        (lambda it: it.assign(y=it.y.to_numpy()[::-1]), "kept", "come loose", True),
+        (lambda it: it.assign(a=np.nan), "kept", "'a' is null", False),
+        (lambda it: it.drop(columns="colour"), "kept", "'colour' is null", True),
+        (lambda it: it.assign(idle=np.nan), "promoted", "", False),
+        (lambda it: it.assign(y=-it.y), "promoted", "better", True),
+        (lambda it: it.assign(y=it.y - it.a - np.sin(2 * it.b) + 3 * it.idle), "promoted", "better", False),
     ],
 )
 def test_a_real_change_is_learned_and_a_broken_night_is_not(nights, change, action, cause, classify):

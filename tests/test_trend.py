@@ -45,8 +45,8 @@ def test_sharp_rules_get_none():
 
 
 def test_rotating_blocks_keep_the_trend_and_one_row_scores_as_in_a_batch():
-    frame, new = smooth(200_000), smooth(600, 1)
-    settings = {"model": {"trend": True}, "train": {"block_rows": 50_000, "rows": "all"}}
+    frame, new = smooth(150_000), smooth(600, 1)
+    settings = {"model": {"trend": True}, "train": {"block_rows": 40_000, "rows": "all"}}
     first, second = (tallwide.train(it, "y", **settings) for it in (frame, frame.sort_values("y")))
     assert first.learner["blocks"] == 3 and first.metrics["rmse"] < 1.02
     whole = first.model.predict(new)

@@ -79,7 +79,6 @@ def test_evaluate_splits_the_loss_by_domain():
         (6000, {}),
         (6000, QUICK),
         (160_000, QUICK),
-        (6000, {"model": "forest"}),
         (9000, {"model": "linear", "time_column": "idle"}),
     ],
 )

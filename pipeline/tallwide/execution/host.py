@@ -67,6 +67,8 @@ async def _serve(options: dict[str, Any]) -> None:
             # Our tasks bound their own memory. Pausing one worker would stall the rest.
             **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause")},
             "distributed.worker.profile.enabled": False,
+            # At Dask's 20 ms, three idle processes take a tenth of a core.
+            "distributed.admin.tick.interval": "500ms",
             "distributed.worker.http.routes": [],
             "distributed.scheduler.http.routes": [*routes, "tallwide.execution.dashboard"],
             "distributed.scheduler.active-memory-manager.start": False,
