@@ -28,8 +28,10 @@ def _rows(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
         if isinstance(field.default, BaseModel):
             yield from _rows(type(field.default), f"{key}.") if prefix else ()
             continue
-        literals = [it for it in (field.annotation, *get_args(field.annotation)) if get_origin(it) is Literal]
-        choices = [f"`{choice}`" for it in literals for choice in get_args(it)]
+        kinds = [field.annotation] if get_origin(field.annotation) is Literal else get_args(field.annotation)
+        kinds = [it for it in kinds if it is not type(None)]
+        listed = all(get_origin(it) is Literal for it in kinds)
+        choices = [f"`{choice}`" for it in kinds if listed for choice in get_args(it)]
         default = (
             "required"
             if field.is_required()

@@ -93,6 +93,7 @@ def test_a_plan_gives_the_same_model_with_no_pilot(rows, classes, settings, agai
     first = tallwide.train(frame, "y", out=tmp_path / "first", **settings)
     second = again(frame.sample(frac=1, random_state=0), tmp_path / "first", out=tmp_path / "second")
     assert_same(first.model, second.model, frame)
+    assert ("refitted on all" in " ".join(str(second).split())) == ("learn_test_rows" in str(settings))
     assert (first.metrics, first.rows, second.plan) == (pytest.approx(second.metrics), second.rows, {})
     assert tomllib.loads((tmp_path / "first/plan.toml").read_text()) == tomllib.loads(
         (tmp_path / "second/plan.toml").read_text()

@@ -52,14 +52,8 @@ def compare(
     Example:
         tallwide.compare("events/", "churned", candidates=["linear", {"max_depth": [3, 6]}])
     """
-    return _run(
-        "compare",
-        Job.of(
-            data,
-            config,
-            {"target": target, **settings, **({"compare.candidates": candidates} if candidates else {})},
-        ),
-    )
+    listed = {"compare.candidates": candidates} if candidates else {}
+    return _run("compare", Job.of(data, config, {"target": target, **settings, **listed}))
 
 
 def _run(command: str, job: Job) -> TrainResult:

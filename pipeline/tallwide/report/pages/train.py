@@ -33,6 +33,8 @@ def page(result: Entry) -> Page:
     )
     if result["metrics"]:
         answer += f" On {counted(rows['test'], 'test row')}, {headline(result)}."
+    if learned := result.get("rows_learned"):
+        answer += f" It was then refitted on all {learned:,} rows."
     split = ", ".join(f"{count:,} {side}" for side, count in rows.items())
     shown = (name for name in learner if name not in ("kind", "trend", "objective"))
     chosen = ", ".join(f"{name.replace('_', ' ')} {figure(learner[name])}" for name in shown)
