@@ -29,8 +29,7 @@ def choose_predictors(pilot: FitSpec, suspects: list[list[str]], pilots: Pilots)
     (with_all,), names = pilots.fits([pilot]), pilot.predictors.names
     suspects = suspects if with_all.scores.loss.high < with_all.scores.constant_loss else []
     if suspects and pilots.rows > 2 * with_all.rows:
-        unseen = pilots.all_rows.part(2 * with_all.rows / pilots.rows, 1)
-        shown = _shown_by_more_rows(with_all.fit.model, pilots.dataset, unseen)
+        shown = _shown_by_more_rows(with_all.fit.model, pilots, skipped=2 * with_all.rows / pilots.rows)
         suspects = [[name for name in each if name not in shown] for each in suspects]
     for dropped in map(set, filter(None, suspects)):
         kept = [name for name in names if name not in dropped]
@@ -68,14 +67,14 @@ def suspect_predictors(
     return [names for names in (boldest, bold, careful) if 0 < len(names) < len(chance)]
 
 
-def _shown_by_more_rows(model: Ensemble, dataset: Dataset, rows: Selection) -> set[str]:
+def _shown_by_more_rows(model: Ensemble, pilots: Pilots, skipped: float) -> set[str]:
     """Columns too weak for a pilot to see, which explain its residuals on many more rows than it had."""
     from scipy.special import chdtrc
 
-    recipe = model.members[0].recipe
-    grid = dataset.on_sample(partial(_grid, model), rows, model.predictors, 2_000)
+    recipe, dataset = model.members[0].recipe, pilots.dataset
+    grid = dataset.on_sample(partial(_grid, model), pilots.all_rows, model.predictors, 2_000)
     size = min(_MORE_ROWS, _MORE_CELLS // len(model.predictors))
-    rows = rows.part(0, size / max(dataset.count(rows), 1))
+    rows = pilots.all_rows.part(skipped, skipped + size / pilots.rows)
     if (found := dataset.summarise(partial(_binned_residuals, model, grid), rows, model.columns)) is None:
         return set()
     (counts, sums), squares = found

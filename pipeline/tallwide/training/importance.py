@@ -41,7 +41,7 @@ def measure_importance(
     size = settings.importance.rows or int(
         np.clip(_TREE_VISITS / (len(sets) * trees), _LEAST_ROWS, _MOST_ROWS)
     )
-    sample = rows.part(0, min(size, gathered_rows(len(model.columns))) / dataset.count(rows))
+    sample = dataset.sample(rows, min(size, gathered_rows(len(model.columns))))
     runner = FitRunner(dataset, [sample], model.columns)
     shares = [sets[start :: runner.at_once] for start in range(min(runner.at_once, len(sets)))]
     rises = merge_all(runner.map([partial(_rises, dict(it), sample) for it in shares], model))

@@ -31,7 +31,7 @@ class LeafRefit:
 
     def refit(self, segments: list[Segment], block: Block, link: Link, threads: int) -> Segment:
         model = joined_json([it.trees for it in segments])
-        leaves = self._locate(Segment.joined(segments), block, threads)
+        leaves = self._locate(Segment.from_json(model), block, threads)
         weights = 1.0 if block.weights is None else block.weights
         gradients, hessians = (
             it[:, 0].astype(np.float64) * weights for it in link.gradients(block.margins, block.labels)
