@@ -1,84 +1,105 @@
 """Time to accuracy: the default `train` against four early-stopped peers, as whole commands.
 
-A peer is stopped once it has outlasted the fastest so far, since it can no longer be the fastest.
+The speed is the time at which any peer first matches our test loss, or else the best peer's whole run, over
+our time. The best peer is the one with the lowest test loss.
 """
 
 import argparse
-import math
+import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from accuracy import public_table
-from measure import DEFAULT_FOLDER, HERE, loss_of, measure, record, tallwide
+from measure import DEFAULT_FOLDER, HERE, Run, loss_of, measure, record, tallwide
+from real_tables import REAL_TABLES, write_real_table
 from tables import write_table
 
-PEERS = ["lightgbm", "xgboost", "lightgbm.dask", "xgboost.dask"]
-TABLES = {
-    "flights": None,
+PEERS = ["lightgbm-31", "lightgbm-255", "xgboost-8", "catboost"]
+GENERATED = {
     "mixed": 2_000_000,
     "dense": 1_000_000,
     "rules": 1_000_000,
     "wide": 200_000,
-    "rare": 10_000_000,
+    "rare": 3_000_000,
     "multiclass": 1_000_000,
 }
+_LIMIT_SECONDS, _POINTS = 60, 25
 
 
-def race(name: str, data: Path, target: str, peers: list[str]) -> dict[str, object]:
-    ours = tallwide("train", data, "--target", target, "--split-column", "split")
-    flags = [data, "--target", target, *(["--classify"] if name in ("rare", "multiclass") else [])]
-    runs, limit = {}, math.inf
-    for peer in peers:
-        script = HERE / "peers" / ("on_dask.py" if "dask" in peer else "in_memory.py")
-        rounds = ["--rounds", *runs["lightgbm"].result["rounds"]] if peer == "lightgbm.dask" else []
-        runs[peer] = measure(script, peer.removesuffix(".dask"), *flags, *rounds, limit=limit)
-        limit = min(limit, runs[peer].seconds)
-    finished = {peer: run for peer, run in runs.items() if run.result}
-    fastest = min(finished, key=lambda peer: finished[peer].seconds)
+def table_of(name: str, shared: Path, folder: Path, seed: int) -> tuple[Path, str, bool]:
+    """Its path, its target, and whether that holds classes."""
+    folder.mkdir(exist_ok=True)
+    if size := GENERATED.get(name):
+        return write_table(name, size, folder / f"{name}-{size}-{seed}", seed), "y", name in ("rare", "multiclass")
+    return write_real_table(shared, name, folder, seed), REAL_TABLES[name].target, REAL_TABLES[name].classify
+
+
+def train(data: Path, target: str, classify: bool, **settings: object) -> Run:
+    task = "classification" if classify else "regression"
+    return tallwide("train", data, "--target", target, "--task", task, "--split-column", "split", **settings)
+
+
+def peer_run(peer: str, data: Path, target: str, classify: bool, reuse: bool) -> dict[str, Any]:
+    saved = data.with_name(f"{data.stem}-{peer}.json")
+    if not (reuse and saved.exists()):
+        flags = ["--target", target, "--limit", _LIMIT_SECONDS, "--points", _POINTS, *["--classify"] * classify]
+        run = measure(HERE / "peers" / "in_memory.py", peer, data, *flags)
+        saved.write_text(json.dumps({"curve": run.result["curve"], "peak_mb": run.peak_mb}))
+    return json.loads(saved.read_text())
+
+
+def matched_at(curve: list[dict[str, float]], loss: float) -> float:
+    """When a peer first reaches this loss, between two of its points; infinity if it never does."""
+    for before, point in zip(curve[:1] + curve, curve, strict=False):
+        if point["loss"] <= loss:
+            ends = [point["loss"], before["loss"]], [point["seconds"], before["seconds"]]
+            return float(np.interp(loss, *ends))
+    return np.inf
+
+
+def compared(ours: Run, peers: dict[str, dict[str, Any]]) -> dict[str, object]:
+    best = min(peers, key=lambda peer: peers[peer]["curve"][-1]["loss"])
+    matched = {peer: matched_at(it["curve"], loss_of(ours)) for peer, it in peers.items()}
+    first, end = min(matched, key=matched.__getitem__), peers[best]["curve"][-1]
     return {
-        "table": name,
         "rows": sum(ours.result["rows"].values()),
         "seconds": ours.seconds,
-        "peers": len(peers),
-        "fastest_peer": fastest,
-        "peer_seconds": finished[fastest].seconds,
-        "speed_ratio": finished[fastest].seconds / ours.seconds,
         "loss": loss_of(ours),
-        "peer_loss": loss_of(finished[fastest]),
-        "loss_ratio": loss_of(ours) / loss_of(finished[fastest]),
-        "best_peer_loss": min(map(loss_of, finished.values())),
+        "best_peer": best,
+        "peer_seconds": end["seconds"],
+        "peer_loss": end["loss"],
+        "loss_ratio": loss_of(ours) / end["loss"],
+        "matched_by": first if matched[first] < np.inf else "",
+        "matched_at": matched[first] if matched[first] < np.inf else np.nan,
+        "speed": (matched[first] if matched[first] < np.inf else end["seconds"]) / ours.seconds,
         "peak_mb": ours.peak_mb,
-        "peer_peak_mb": finished[fastest].peak_mb,
+        "peer_peak_mb": peers[best]["peak_mb"],
     }
+
+
+def geometric_mean(values: Any) -> float:
+    return float(np.exp(np.log(values).mean()))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("public", type=Path, help="holds flights.parquet")
-    parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where generated tables are kept")
-    parser.add_argument("--seed", type=int, default=2, help="the defaults were tuned on seed 0")
-    parser.add_argument(
-        "--tables", nargs="+", choices=TABLES, default=list(TABLES), help="others keep their rows"
-    )
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
-    given, saved = parser.parse_args(), HERE / "results" / "race.csv"
-    given.folder.mkdir(exist_ok=True)
-    rows = (
-        [it for it in pd.read_csv(saved).to_dict("records") if it["table"] not in given.tables]
-        if saved.exists()
-        else []
-    )
-    for kind in given.tables:
-        if size := TABLES[kind]:
-            data, target = (
-                write_table(kind, size, given.folder / f"{kind}-{size}-{given.seed}", given.seed),
-                "y",
-            )
-        else:
-            data, target = given.folder / "flights.parquet", "arr_delay"
-            public_table(given.public, kind, given.seed).to_parquet(data)
-        rows.append(race(kind, data, target, given.peers))
+    parser.add_argument("shared", type=Path, help="holds the public tables, in data/ and large/")
+    parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where tables and curves are kept")
+    parser.add_argument("--seed", type=int, default=2, help="for the splits, and the generated tables")
+    parser.add_argument("--tables", nargs="+", default=[*REAL_TABLES, *GENERATED], choices=REAL_TABLES | GENERATED)
+    parser.add_argument("--reuse-peers", action="store_true", help="take the curves of an earlier run")
+    given, rows = parser.parse_args(), []
+    for name in given.tables:
+        table = table_of(name, given.shared, given.folder, given.seed)
+        peers = {peer: peer_run(peer, *table, given.reuse_peers) for peer in PEERS}
+        kind = "generated" if name in GENERATED else "held out" if REAL_TABLES[name].held_out else "real"
+        rows.append({"table": name, "kind": kind, **compared(train(*table), peers)})
         record("race", rows)
-    print(f"Geometric mean: {np.exp(np.mean([np.log(row['speed_ratio']) for row in rows])):.2f}x")
+    for is_generated, group in pd.DataFrame(rows).groupby(lambda at: rows[at]["kind"] == "generated"):
+        slow = group[group.peer_seconds >= 10]
+        print(
+            f"{'Generated' if is_generated else 'Real'} tables: loss {geometric_mean(group.loss_ratio):.3f} of the "
+            f"best peer's; {geometric_mean(slow.speed):.2f}x on the {len(slow)} where it takes 10 s or more."
+        )
