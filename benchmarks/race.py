@@ -32,7 +32,11 @@ def table_of(name: str, shared: Path, folder: Path, seed: int) -> tuple[Path, st
     """Its path, its target, and whether that holds classes."""
     folder.mkdir(exist_ok=True)
     if size := GENERATED.get(name):
-        return write_table(name, size, folder / f"{name}-{size}-{seed}", seed), "y", name in ("rare", "multiclass")
+        return (
+            write_table(name, size, folder / f"{name}-{size}-{seed}", seed),
+            "y",
+            name in ("rare", "multiclass"),
+        )
     return write_real_table(shared, name, folder, seed), REAL_TABLES[name].target, REAL_TABLES[name].classify
 
 
@@ -44,7 +48,15 @@ def train(data: Path, target: str, classify: bool, **settings: object) -> Run:
 def peer_run(peer: str, data: Path, target: str, classify: bool, reuse: bool) -> dict[str, Any]:
     saved = data.with_name(f"{data.stem}-{peer}.json")
     if not (reuse and saved.exists()):
-        flags = ["--target", target, "--limit", _LIMIT_SECONDS, "--points", _POINTS, *["--classify"] * classify]
+        flags = [
+            "--target",
+            target,
+            "--limit",
+            _LIMIT_SECONDS,
+            "--points",
+            _POINTS,
+            *["--classify"] * classify,
+        ]
         run = measure(HERE / "peers" / "in_memory.py", peer, data, *flags)
         saved.write_text(json.dumps({"curve": run.result["curve"], "peak_mb": run.peak_mb}))
     return json.loads(saved.read_text())
@@ -86,9 +98,13 @@ def geometric_mean(values: Any) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="holds the public tables, in data/ and large/")
-    parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where tables and curves are kept")
+    parser.add_argument(
+        "--folder", type=Path, default=DEFAULT_FOLDER, help="where tables and curves are kept"
+    )
     parser.add_argument("--seed", type=int, default=2, help="for the splits, and the generated tables")
-    parser.add_argument("--tables", nargs="+", default=[*REAL_TABLES, *GENERATED], choices=REAL_TABLES | GENERATED)
+    parser.add_argument(
+        "--tables", nargs="+", default=[*REAL_TABLES, *GENERATED], choices=REAL_TABLES | GENERATED
+    )
     parser.add_argument("--reuse-peers", action="store_true", help="take the curves of an earlier run")
     given, rows = parser.parse_args(), []
     for name in given.tables:

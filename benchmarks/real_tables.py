@@ -22,7 +22,9 @@ class RealTable:
 
 
 REAL_TABLES = {
-    "hflights": RealTable("ArrDelay", False, "DepTime ArrTime ActualElapsedTime AirTime DepDelay TaxiIn TaxiOut"),
+    "hflights": RealTable(
+        "ArrDelay", False, "DepTime ArrTime ActualElapsedTime AirTime DepDelay TaxiIn TaxiOut"
+    ),
     "weather_aus": RealTable("RainTomorrow", True, "RISK_MM"),
     "fremtpl2freq": RealTable("ClaimNb", False, "IDpol"),
     "beijing_air": RealTable("PM25", False, "PM10"),
@@ -54,7 +56,9 @@ def write_real_table(shared: Path, name: str, folder: Path, seed: int) -> Path:
 
 def _fashion_mnist() -> pd.DataFrame:
     def values(kind: str, header: int) -> np.ndarray:
-        files = (gzip.decompress((FASHION / f"{it}-{kind}-ubyte.gz").read_bytes()) for it in ("train", "t10k"))
+        files = (
+            gzip.decompress((FASHION / f"{it}-{kind}-ubyte.gz").read_bytes()) for it in ("train", "t10k")
+        )
         return np.concatenate([np.frombuffer(it, np.uint8, offset=header) for it in files])
 
     pixels = pd.DataFrame(values("images-idx3", 16).reshape(-1, 784)).add_prefix("pixel")

@@ -12,6 +12,7 @@ import pandas
 import scipy.special
 
 import tallwide.data.io.parquet
+import tallwide.execution.dask_workers
 import tallwide.experiments.trial
 import tallwide.learners.kinds.boosted
 import tallwide.training.train

@@ -2,9 +2,11 @@
 
 CELL_BYTES = 8
 BATCH_BYTES = 16_000_000
+IN_PROCESS_CELLS = 125_000_000
+"""A larger table takes so long that a cluster's start hardly counts."""
 IDLE_WORKER_BYTES = 260_000_000
 _LEAST_BATCH_ROWS, _MOST_BATCH_ROWS = 16, 250_000
-_BLOCK_BYTES, _MOST_BLOCK_ROWS = 400_000_000, 2_500_000
+_BLOCK_BYTES, MOST_BLOCK_ROWS = 400_000_000, 2_500_000
 _GATHERED_BYTES, _MOST_GATHERED_ROWS = 48_000_000, 120_000
 _COPIES_OF_OUTPUTS = 3
 """Margins, probabilities and their losses are alive together."""
@@ -25,7 +27,7 @@ def block_row_bytes(features: int, classes: int) -> int:
 
 
 def block_rows(features: int, classes: int) -> int:
-    return min(_MOST_BLOCK_ROWS, _BLOCK_BYTES // block_row_bytes(features, classes))
+    return min(MOST_BLOCK_ROWS, _BLOCK_BYTES // block_row_bytes(features, classes))
 
 
 def gathered_rows(columns: int) -> int:

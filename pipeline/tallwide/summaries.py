@@ -86,8 +86,18 @@ class Grouped:
         order = np.argsort(distinct)
         return cls(distinct[order], np.array([np.bincount(codes, amount)[order] for amount in amounts]))
 
+    @classmethod
+    def of_sorted(cls, keys: np.ndarray, amounts: Iterable[np.ndarray]) -> "Grouped":
+        firsts = np.r_[True, keys[1:] != keys[:-1]][: len(keys)]
+        codes = np.cumsum(firsts) - 1
+        return cls(keys[firsts], np.array([np.bincount(codes, amount) for amount in amounts]))
+
     def merged(self, other: "Grouped") -> "Grouped":
-        return Grouped.of(np.concatenate([self.keys, other.keys]), np.hstack([self.sums, other.sums]))
+        keys = np.concatenate([self.keys, other.keys])
+        # A stable sort merges two sorted runs in one sweep.
+        order = np.argsort(keys, kind="stable")
+        amounts = (np.concatenate(pair)[order] for pair in zip(self.sums, other.sums, strict=True))
+        return Grouped.of_sorted(keys[order], amounts)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """What all jobs share: their settings, their data, their cluster and their output."""
 
 import gc
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallwide import progress
@@ -16,6 +18,7 @@ from tallwide.output import Folder
 from tallwide.publishing import check_destination, writing
 from tallwide.settings.schema import Settings
 from tallwide.settings.sources import job_settings
+from tallwide.sizes import IN_PROCESS_CELLS
 
 if TYPE_CHECKING:
     from tallwide.data.io.source import Source
@@ -80,6 +83,12 @@ class Job:
         with writing(out, self.settings.overwrite) as folder:
             yield folder
 
+    def _is_small(self, opened: Callable[[], "Source"]) -> bool:
+        if self.frame is None:
+            return opened().rows * len(opened().schema.types) <= IN_PROCESS_CELLS
+        is_lazy = hasattr(self.frame, "to_delayed")
+        return not is_lazy and math.prod(getattr(self.frame, "shape", ())) <= IN_PROCESS_CELLS
+
     def run(
         self,
         work: Callable[["Source", "Workers"], T],
@@ -87,13 +96,13 @@ class Job:
         expected: Mapping[str, "Kind"] | None = None,
         columns: list[str] | None = None,
     ) -> T:
-        """Files are opened and checked while the cluster starts. Work that loses a worker is tried again."""
-        settings = self.settings.cluster
-        with progress.shown(in_logs=False), Session(settings) as session:
+        """Work that loses a worker is tried again."""
+        settings, opened = self.settings.cluster, cache(partial(self.open, expected=expected))
+        with progress.shown(in_logs=False), Session(settings, partial(self._is_small, opened)) as session:
             if imports.process_is_ours and expected is None:
                 imports.import_xgboost_lightly()
             if self.frame is None:
-                check(source := self.open(expected=expected))
+                check(source := opened())
             from tallwide.data.io.access import check_access
             from tallwide.report.html import load_plotting
 

@@ -10,6 +10,7 @@ from tallwide.hashing import KEY_SPACE, mix, uniform
 from tallwide.sizes import batch_rows
 
 Columns = dict[str, np.ndarray]
+_TRANSPOSE_CELLS = 32_768
 
 
 @dataclass(frozen=True)
@@ -160,3 +161,13 @@ def coalesce(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
             yield joined
     if count:
         yield concatenate(waiting)
+
+
+def transposed(matrix: np.ndarray) -> np.ndarray:
+    """In strips that fit the processor's cache, which is several times faster than in one go."""
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    source, destination = (matrix, result.T) if len(matrix) >= matrix.shape[1] else (matrix.T, result)
+    step = max(16, _TRANSPOSE_CELLS // max(source.shape[1], 1))
+    for start in range(0, len(source), step):
+        destination[start : start + step] = source[start : start + step]
+    return result

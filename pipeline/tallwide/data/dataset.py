@@ -20,10 +20,8 @@ from tallwide.sizes import batch_rows
 from tallwide.summaries import merge_all
 
 if TYPE_CHECKING:
-    from distributed import Future
-
     from tallwide.data.target import Target
-    from tallwide.execution.workers import Workers
+    from tallwide.execution.workers import Future, Workers
 
 T = TypeVar("T")
 _MERGED_BY_CLIENT = 8
@@ -74,6 +72,11 @@ class Dataset(ABC):
 
     @abstractmethod
     def merged(self, handles: list[Any]) -> Any: ...
+
+    @property
+    def threads_of_first(self) -> int:
+        """For work that `on_rows` does while the other workers wait."""
+        return self.threads[0]
 
     def summarise(self, function: Callable[[Batch], T], rows: Selection, columns: Sequence[str]) -> T:
         """One pass over the rows. `None` if there are none."""
@@ -204,11 +207,15 @@ class ClusterDataset(Dataset):
         shared = [self.share(derive)] * len(self.shards)
         return self._on(self.each(partial(_extended, list(columns)), shared, self.shards))
 
+    @property
+    def threads_of_first(self) -> int:
+        """In a cluster of our own it may use the others' cores too."""
+        return min(sum(self.threads), os.cpu_count() or 1) if self.workers.ours else self.threads[0]
+
     def first_worker(self) -> "ClusterDataset":
-        """For work that one worker does alone. In a cluster of our own it may use the others' cores too."""
+        """For work that one worker does alone."""
         dataset = ClusterDataset(self.workers, {self.addresses[0]: self.shards[0]})
-        if self.workers.ours:
-            dataset.threads = [min(sum(self.threads), os.cpu_count() or 1)]
+        dataset.threads = [self.threads_of_first]
         return dataset
 
     def moved_to_first(self, lists: Sequence["Future"]) -> "Future":

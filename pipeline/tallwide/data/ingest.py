@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallwide.data.batch import Columns
+from tallwide.data.batch import Columns, transposed
 from tallwide.data.identity import content_hashes
 from tallwide.data.io.source import Partition
 from tallwide.data.labels import are_listed
@@ -22,7 +22,6 @@ from tallwide.summaries import merge
 MAX_CLASSES = 500
 _LARGEST_TARGET = 1e75
 """Intervals need the fourth power of an error."""
-_TRANSPOSE_CELLS = 32_768
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class StoredPartition:
         for name, values in columns.items():
             layout.setdefault(values.dtype.str, []).append(name)
         for dtype, names in layout.items():
-            self.spilled[chunk, dtype] = _transposed(np.stack([columns[name] for name in names]))[order]
+            self.spilled[chunk, dtype] = transposed(np.stack([columns[name] for name in names]))[order]
         self.spilled[chunk, "hashes"] = hashes[order]
         self.layouts.append(self.layouts[-1] if self.layouts and self.layouts[-1] == layout else layout)
 
@@ -83,7 +82,7 @@ class StoredPartition:
         for dtype, stored in self.layouts[chunk].items():
             indices = [index for index, name in enumerate(stored) if name in wanted]
             if len(indices) > len(stored) // 4:
-                columns.update(zip(stored, _transposed(self.spilled[chunk, dtype][rows]), strict=True))
+                columns.update(zip(stored, transposed(self.spilled[chunk, dtype][rows]), strict=True))
             elif indices:
                 matrix = self.spilled[chunk, dtype]
                 columns.update((stored[index], np.array(matrix[rows, index])) for index in indices)
@@ -158,13 +157,3 @@ def test_flags(column: pa.ChunkedArray) -> np.ndarray:
 
 def _sides(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.large_string())))
-
-
-def _transposed(matrix: np.ndarray) -> np.ndarray:
-    """In strips that fit the processor's cache, which is several times faster than in one go."""
-    result = np.empty(matrix.shape[::-1], matrix.dtype)
-    source, destination = (matrix, result.T) if len(matrix) >= matrix.shape[1] else (matrix.T, result)
-    step = max(16, _TRANSPOSE_CELLS // max(source.shape[1], 1))
-    for start in range(0, len(source), step):
-        destination[start : start + step] = source[start : start + step]
-    return result

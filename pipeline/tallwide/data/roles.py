@@ -109,8 +109,11 @@ def is_named_as_id(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
-def is_identifier(name: str, kind: Kind, values: np.ndarray) -> bool:
-    """Text that hardly ever repeats, or whole numbers that never do under a name such as `order_id`."""
+def is_identifier(name: str, kind: Kind, values: np.ndarray, rows: int = 0) -> bool:
+    """Text that hardly ever repeats, or whole numbers that never do under a name such as `order_id`.
+
+    If `values` are a sample of more `rows`, each has that many more chances to repeat.
+    """
     if kind != "text" and not (kind == "number" and is_named_as_id(name)):
         return False
     present = values[~is_null(values)]
@@ -118,7 +121,7 @@ def is_identifier(name: str, kind: Kind, values: np.ndarray) -> bool:
     if len(present) < _LEAST_ROWS_FOR_ID:
         return kind == "text" and distinct == len(values) > 2
     if kind == "text":
-        return distinct > 0.95 * len(present)
+        return (len(present) - distinct) * max(rows / len(values), 1) < 0.05 * len(present)
     return distinct == len(present) and bool(np.all(present == np.floor(present)))
 
 

@@ -16,7 +16,6 @@ from contextlib import suppress
 from typing import Any
 
 _LONGEST_SOCKET_FOLDER = 60
-_MOST_DEFAULT_WORKERS = 8
 _LEAST_DEFAULT_MEMORY = 1_200_000_000
 """Room for a whole block, so that one worker grows the trees and XGBoost opens no port."""
 
@@ -57,7 +56,7 @@ async def _serve(options: dict[str, Any]) -> None:
     from distributed import Nanny, Scheduler, Security
     from distributed.system import MEMORY_LIMIT
 
-    most = min(_MOST_DEFAULT_WORKERS, MEMORY_LIMIT // _LEAST_DEFAULT_MEMORY)
+    most = min(options["most_workers"], MEMORY_LIMIT // _LEAST_DEFAULT_MEMORY)
     workers = options["workers"] or max(1, min(CPU_COUNT // (options["threads"] or 1), most))
     routes = dask.config.get("distributed.scheduler.http.routes")
     dask.config.set(

@@ -13,6 +13,7 @@ from tallwide.settings.schema import ClusterSettings
 if TYPE_CHECKING:
     from distributed import Client
 
+MOST_DEFAULT_WORKERS = 8
 _WORKER_ENVIRONMENT = {
     # Freed memory goes back to the system, so that a worker's size follows the block.
     "MALLOC_ARENA_MAX": "2",
@@ -28,23 +29,26 @@ _WORKER_ENVIRONMENT = {
 }
 
 
+def scratch_folder(settings: ClusterSettings) -> str | None:
+    if not settings.scratch:
+        return None
+    try:
+        os.makedirs(settings.scratch, exist_ok=True)
+        tempfile.TemporaryFile(dir=settings.scratch).close()
+    except OSError as error:
+        raise InputError(
+            f"cluster.scratch = {settings.scratch!r} cannot be written: {error.strerror}."
+        ) from None
+    return os.path.abspath(settings.scratch)
+
+
 class LocalCluster:
     """Starts at once and in the background, while the client reads the data's footers."""
 
     def __init__(self, settings: ClusterSettings) -> None:
-        try:
-            if settings.scratch:
-                os.makedirs(settings.scratch, exist_ok=True)
-            scratch = tempfile.mkdtemp(
-                prefix="tallwide-", dir=settings.scratch and os.path.abspath(settings.scratch)
-            )
-        except OSError as error:
-            raise InputError(
-                f"cluster.scratch = {settings.scratch!r} cannot be written: {error.strerror}."
-            ) from None
-        options = settings.model_dump(include={"workers", "threads", "memory_limit", "dashboard"}) | {
-            "scratch": scratch
-        }
+        scratch = tempfile.mkdtemp(prefix="tallwide-", dir=scratch_folder(settings))
+        options = settings.model_dump(include={"workers", "threads", "memory_limit", "dashboard"})
+        options |= {"scratch": scratch, "most_workers": MOST_DEFAULT_WORKERS}
         self._host = subprocess.Popen(
             # -P keeps the working folder off the path, where a user's file could stand in for a library.
             [sys.executable, "-P", "-m", "tallwide.execution.host"],

@@ -1,10 +1,14 @@
-"""Reaching a cluster for the length of one job: the caller's, one by address or class, or a local one."""
+"""Reaching a cluster for the length of one job: the caller's, one by address or class, or a local one.
+
+A small job that names none runs in threads instead.
+"""
 
 import asyncio
 import pkgutil
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -33,17 +37,25 @@ _EXTRAS = {
 class Session:
     """What a session starts, it also stops."""
 
-    def __init__(self, settings: ClusterSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: ClusterSettings, is_small: Callable[[], bool] = lambda: False) -> None:
+        """`is_small` says whether the job could do without a cluster. It is asked only if none is named."""
+        self._settings, self._is_small = settings, is_small
+        self._threads: Workers | None = None
         self._stack = ExitStack()
         self._local: LocalCluster | None = None
         self._client = None if settings.address or settings.cluster_class else _callers_client()
         self._waited = False
 
     def __enter__(self) -> Self:
-        if not (self._client or self._settings.address or self._settings.cluster_class):
-            self._local = LocalCluster(self._settings)
-            self._stack.callback(self._local.close)
+        settings = self._settings
+        if self._client or settings.address or settings.cluster_class:
+            return self
+        if not (settings.workers or settings.threads or settings.memory_limit) and self._is_small():
+            from tallwide.execution.thread_workers import ThreadWorkers
+
+            self._threads = self._stack.enter_context(closing(ThreadWorkers(settings)))
+        else:
+            self._local = self._stack.enter_context(closing(LocalCluster(settings)))
         return self
 
     def __exit__(
@@ -63,6 +75,8 @@ class Session:
 
     def workers(self) -> "Workers":
         """At first, all the workers asked for. After a loss, those that remain or soon come back."""
+        if self._threads:
+            return self._threads
         from tallwide.execution.startup import wait_for_workers
 
         client, again, self._waited = self.client, self._waited, True

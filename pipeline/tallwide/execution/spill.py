@@ -7,6 +7,7 @@ import errno
 import mmap
 import os
 import tempfile
+import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +18,7 @@ from tallwide.errors import TallwideError
 
 _ALIGNMENT = 64
 _directory: str | None = None
+_of_thread = threading.local()
 
 
 def use_directory(path: str) -> str:
@@ -26,8 +28,13 @@ def use_directory(path: str) -> str:
     return path
 
 
+def use_directory_in_thread(path: str) -> None:
+    _of_thread.directory = path
+
+
 def directory() -> str:
-    return _directory if _directory and os.path.isdir(_directory) else tempfile.gettempdir()
+    chosen = getattr(_of_thread, "directory", _directory)
+    return chosen if chosen and os.path.isdir(chosen) else tempfile.gettempdir()
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from typing import Any
 from distributed import Client
 
 from tallwide.errors import InputError, TallwideError
-from tallwide.execution.workers import WorkerInfo, Workers, working_addresses
+from tallwide.execution.dask_workers import DaskWorkers, working_addresses
+from tallwide.execution.workers import WorkerInfo
 from tallwide.settings.schema import ClusterSettings
 
 _RESTART_SECONDS = 5
@@ -19,7 +20,7 @@ _RESTART_SECONDS = 5
 
 def wait_for_workers(
     client: Client, settings: ClusterSettings, wanted: int, least: int, ours: bool
-) -> Workers:
+) -> DaskWorkers:
     """`ours` says that we started the workers, from this very code, and that a lost one is restarted."""
     started = time.monotonic()
     while len(present := working_addresses(client, settings)) < wanted:
@@ -32,14 +33,16 @@ def wait_for_workers(
                 f"{settings.wait_seconds:g}."
             )
         time.sleep(0.02 if ours else 0.2)
-    unknown = Workers(client, [WorkerInfo(address, 1, None, 0, "") for address in present], settings)
+    unknown = DaskWorkers(client, [WorkerInfo(address, 1, None, 0, "") for address in present], settings)
     if not ours:
         software = unknown.checked_call(partial(client.run, _software(), workers=present))
         _check_software(
             software | {"The scheduler": unknown.checked_call(partial(client.run_on_scheduler, _software()))}
         )
     described = unknown.checked_call(partial(client.run, _set_up, ours, workers=present))
-    return Workers(client, [WorkerInfo(address, **described[address]) for address in present], settings, ours)
+    return DaskWorkers(
+        client, [WorkerInfo(address, **described[address]) for address in present], settings, ours
+    )
 
 
 def _software() -> Callable[[], dict[str, str]]:

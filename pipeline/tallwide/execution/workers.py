@@ -1,26 +1,18 @@
-"""The Dask workers that one job runs on."""
+"""The workers that one job runs on."""
 
-import asyncio
-import pickle
 import queue
-import time
-import uuid
-import warnings
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from dask.utils import funcname
-from distributed import Client, Future, KilledWorker
-from distributed.protocol.pickle import dumps
-
 from tallwide import progress
-from tallwide.errors import SchedulerLost, WorkerLost
 from tallwide.settings.schema import ClusterSettings
 from tallwide.summaries import merge_all
 
-_HEALTH_CHECK_SECONDS = 0.5
+Future = Any
+"""Dask's, or the standard library's."""
+HEALTH_CHECK_SECONDS = 0.5
 _FAN_IN = 4
 
 
@@ -33,34 +25,36 @@ class WorkerInfo:
     scratch_device: str
 
 
-class Workers:
-    """Submits tasks and waits for them. No wait outlasts a lost or silent worker, or the scheduler."""
+class Workers(ABC):
+    """Submits tasks and waits for them."""
 
-    def __init__(
-        self, client: Client, infos: Sequence[WorkerInfo], settings: ClusterSettings, ours: bool = False
-    ) -> None:
+    in_process = False
+
+    def __init__(self, infos: Sequence[WorkerInfo], settings: ClusterSettings, ours: bool) -> None:
         self.ours = ours
         """The workers are on this machine, and serve this job alone."""
-        self.client = client
         self.settings = settings
         self.infos = list(infos)
         self.addresses = [worker.address for worker in infos]
         self.threads = sum(worker.threads for worker in infos)
 
+    @abstractmethod
     def submit(self, function: Callable[..., Any], *args: Any, on: str | None = None) -> Future:
         """Futures among `args` are resolved. Bind everything else with `partial`, which Dask leaves alone."""
-        if self.client.status != "running":
-            raise SchedulerLost
-        # As bytes, or the scheduler would stop to import XGBoost and all else that a task names.
-        pickled, key = partial(_call_pickled, dumps(function)), f"{funcname(function)}-{uuid.uuid4().hex}"
-        return self.client.submit(pickled, *args, key=key, workers=[on] if on else self.addresses)
 
+    @abstractmethod
     def share(self, value: Any) -> Future:
         """Send a value once, instead of with every task that needs it."""
-        with warnings.catch_warnings():
-            # A task, unlike scattered data, is simply run again if its worker is lost.
-            warnings.filterwarnings("ignore", "Sending large graph")
-            return self.submit(partial(_Shared, pickle.dumps(value)))
+
+    @abstractmethod
+    def gather(self, futures: Sequence[Future]) -> list[Any]:
+        """The results of finished tasks, or the error of one."""
+
+    @abstractmethod
+    def succeeded(self, future: Future) -> bool: ...
+
+    @abstractmethod
+    def check_health(self) -> None: ...
 
     def merging(self, summaries: list[Future], until: int = 1) -> list[Future]:
         """Merges on the workers, a few at a time, until no more than `until` are left."""
@@ -98,7 +92,7 @@ class Workers:
             with progress.stage(label, len(futures)) as advance:
                 for _ in self.completed(futures):
                     advance(1)
-        return self.checked_call(partial(self.client.gather, list(futures)))
+        return self.gather(futures)
 
     def result(self, future: Future) -> Any:
         return self.results([future])[0]
@@ -107,82 +101,14 @@ class Workers:
         for _ in self.completed(futures):
             pass
 
-    def checked_call(self, call: Callable[..., Awaitable[Any]]) -> Any:
-        """The result of one of the client's methods, checking health while it waits."""
-        pending = _begin(self.client, call)
-        try:
-            while True:
-                try:
-                    return pending.result(_HEALTH_CHECK_SECONDS)
-                except Exception:
-                    self.check_health()
-                    if pending.done():
-                        return pending.result()
-        finally:
-            pending.cancel()
-
-    def check_health(self) -> None:
-        if absent := set(self.addresses) - set(working_addresses(self.client, self.settings)):
-            raise WorkerLost(f"Worker {min(absent)} died, left or stopped answering.")
-
     def _next(self, finished: queue.SimpleQueue[int], running: dict[int, Future]) -> tuple[int, Future]:
         while True:
             try:
-                position = finished.get(timeout=_HEALTH_CHECK_SECONDS)
+                position = finished.get(timeout=HEALTH_CHECK_SECONDS)
                 break
             except queue.Empty:
                 self.check_health()
         future = running.pop(position)
-        if future.status != "finished":
-            try:
-                self.checked_call(partial(self.client.gather, [future]))
-            except KilledWorker as error:
-                raise WorkerLost(str(error)) from None
+        if not self.succeeded(future):
+            self.gather([future])
         return position, future
-
-
-class _Shared:
-    """Travels as bytes. Pickling the value anew, while a task fills its caches, could fail and hang Dask."""
-
-    def __init__(self, pickled: bytes) -> None:
-        self.pickled, self.value = pickled, pickle.loads(pickled)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Shared, (self.pickled,)
-
-
-def _call_pickled(function: bytes, *args: Any) -> Any:
-    def opened(it: Any) -> Any:
-        return it.value if isinstance(it, _Shared) else list(map(opened, it)) if type(it) is list else it
-
-    return pickle.loads(function)(*map(opened, args))
-
-
-def working_addresses(client: Client, settings: ClusterSettings) -> list[str]:
-    """Workers that are not leaving, and whose last heartbeat is recent."""
-    if client.status != "running":
-        raise SchedulerLost
-    pending = _begin(client, partial(client.run_on_scheduler, _silences()))
-    try:
-        silences = pending.result(2 * settings.hang_seconds)
-    except Exception:
-        pending.cancel()
-        raise SchedulerLost from None
-    return sorted(address for address, seconds in silences.items() if seconds < settings.hang_seconds)
-
-
-def _silences() -> Callable[..., dict[str, float]]:
-    # Nested, so that it travels by value to a scheduler whose copy of this package is not yet checked.
-    def silences(dask_scheduler: Any) -> dict[str, float]:
-        staying = (it for it in dask_scheduler.workers.values() if it.status.name in ("running", "paused"))
-        return {worker.address: time.time() - worker.last_seen for worker in staying}
-
-    return silences
-
-
-def _begin(client: Client, call: Callable[..., Awaitable[Any]]) -> Any:
-    async def on_the_clients_loop() -> Any:
-        return await call()
-
-    loop: Any = client.loop
-    return asyncio.run_coroutine_threadsafe(on_the_clients_loop(), loop.asyncio_loop)

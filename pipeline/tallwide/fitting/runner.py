@@ -47,7 +47,7 @@ class FitRunner:
             return
         workers = self._dataset.workers
         handles = list(map(workers.share, shared))
-        threads = self._dataset.first_worker().threads[0] if self._alone else 1
+        threads = self._dataset.threads_of_first if self._alone else 1
         futures = (workers.submit(partial(_in_memory, it, threads), self._gathered, *handles) for it in jobs)
         for position, future in workers.completed(futures, window=self.at_once):
             yield position, workers.result(future)

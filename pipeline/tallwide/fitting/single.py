@@ -12,6 +12,7 @@ import numpy as np
 from tallwide.data.batch import Selection
 from tallwide.data.dataset import Dataset
 from tallwide.execution.checkpoints import Checkpoints
+from tallwide.fitting.crosses import with_crosses
 from tallwide.learners import constant, learner
 from tallwide.learners.base import Encoder, FitContext, FitSpec
 from tallwide.model.ensemble import Ensemble, Member
@@ -60,6 +61,7 @@ def fit_single(
     recipe, noise = learn_recipe(
         dataset, spec.rows, spec.predictors, spec.target, settings, steps, chosen.for_trees
     )
+    recipe = with_crosses(spec, Encoder(recipe, spec.target, noise), dataset)
     if not (spec.validation and chosen.validates(model) and dataset.count(spec.validation)):
         spec = replace(spec, validation=None)
     checkpoints = checkpoints and checkpoints.within(

@@ -15,8 +15,8 @@ from tallwide.data.dataset import Dataset
 from tallwide.data.prepare import PreparedTable
 from tallwide.data.target import Target
 from tallwide.execution.checkpoints import Checkpoints
+from tallwide.preprocess.cell_means import fold_keys
 from tallwide.preprocess.learn import Predictors
-from tallwide.preprocess.levels import fold_keys
 from tallwide.preprocess.recipe import Recipe
 from tallwide.settings.options import Options
 from tallwide.settings.schema import ModelSettings, Settings

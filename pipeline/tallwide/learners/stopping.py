@@ -14,6 +14,7 @@ class EarlyStopping:
     tolerance: float = 0.0
     """Gains smaller than this share of the loss do not renew the patience."""
     step: int = 0
+    loss: float = math.inf
     best_step: int = 0
     best_loss: float = math.inf
     renewed_step: int = 0
@@ -25,7 +26,7 @@ class EarlyStopping:
 
     def after(self, step: int, loss: float) -> "EarlyStopping":
         # Eight digits, so that the order of a sum cannot decide.
-        loss, state = float(f"{loss:.8g}"), replace(self, step=step)
+        state = replace(self, step=step, loss=(loss := float(f"{loss:.8g}")))
         if loss < self.best_loss:
             state = replace(state, best_step=step, best_loss=loss)
         if loss + self.tolerance * abs(loss) < self.renewed_loss:

@@ -1,19 +1,26 @@
 """The learner's parameters, for those that the job does not give."""
 
+import math
 from typing import Any
 
+import numpy as np
+
+from tallwide.data.batch import Batch
 from tallwide.data.dataset import Dataset
 from tallwide.learners import learner
 from tallwide.learners.base import FitSpec
-from tallwide.learners.trees.parameters import xgboost_parameters
+from tallwide.learners.trees.parameters import suits_gradient_sampling, xgboost_parameters
 from tallwide.planning.plan import Plan
+from tallwide.preprocess.numbers import MAX_CUTS
 
 TREE_SIZES_FROM = 50_000
-_DEEPEST = 10
+SAMPLED_CLASSES = 5
 _EVERY_COLUMN = {"colsample_bytree": 1.0, "colsample_bynode": 1.0}
-_DEPTHWISE: dict[str, Any] = {"grow_policy": "depthwise", "max_leaves": 0}
-_TEN_LEAVES: dict[str, Any] = {"grow_policy": "lossguide", "max_leaves": 10, "max_depth": 9}
-_VARIED = ("learning_rate", "max_depth", "min_child_weight", *_EVERY_COLUMN)
+_FOR_SAMPLED_ROWS = {"min_child_weight": 0.01, "reg_lambda": 1.0, "max_delta_step": 0.7}
+"""The hard rows that are left weigh little, and a long step would go wrong on those left out."""
+_ROWS_IN_A_LEAF = 3_000
+_SMALL, _MEDIUM, _LARGER, _MOST_LEAVES = 10, (24, 255), 6, 1_023
+_BINS_FOR_A_TREE, _ROWS_FOR_THOSE, _LEAST_BINS = 8_000, 50_000, 22
 
 
 def choose_tree_sizes(spec: FitSpec, dataset: Dataset) -> Plan:
@@ -25,17 +32,63 @@ def choose_tree_sizes(spec: FitSpec, dataset: Dataset) -> Plan:
     )
     if not (searches and wanted and spec.settings.split.validation):
         return Plan.of("model.tree_sizes", None, "") if model.tree_sizes else Plan()
-    defaults, fixed = _defaults(spec, dataset), _fixed(spec)
-    medium = _DEPTHWISE | {name: defaults[name] for name in _VARIED}
-    rate, weight = min(1.6 * medium["learning_rate"], 0.3), 3 * medium["min_child_weight"]
-    small = _TEN_LEAVES | _EVERY_COLUMN | {"learning_rate": round(rate, 3)}
-    large = {"max_depth": _DEEPEST, "min_child_weight": round(weight, 3)}
+    rows, fixed = _training_rows(spec, dataset), _fixed(spec)
+    medium = round(np.clip(_rows_for_a_tree(spec, rows) / _ROWS_IN_A_LEAF, *_MEDIUM))
+    leaves = {"small": _SMALL, "medium": medium, "large": min(_LARGER * medium, _MOST_LEAVES)}
     given: Any = model.tree_sizes if isinstance(model.tree_sizes, dict) else {}
-    sizes = {
-        size: {name: it for name, it in (medium | own | given.get(size, {})).items() if name not in fixed}
-        for size, own in (("small", small), ("medium", {}), ("large", large))
-    }
+    sizes = {size: _leaf_wise(spec, rows, count) | given.get(size, {}) for size, count in leaves.items()}
+    sizes = {size: {name: it for name, it in own.items() if name not in fixed} for size, own in sizes.items()}
     return Plan.of("model.tree_sizes", sizes, "the table is large")
+
+
+def _leaf_wise(spec: FitSpec, rows: int, leaves: int) -> dict[str, Any]:
+    """The more rows a leaf has, the less noise it learns, and the higher the rate can be."""
+    rate = 0.2 * (rows / leaves / 2_500) ** 0.25 * min(rows / 500_000, 1) ** 0.15
+    classes, columns = len(spec.target.classes), len(spec.predictors.names)
+    share = np.clip(2 / math.sqrt(columns), 0.2, 0.7) if classes >= SAMPLED_CLASSES else 0.7
+    return {
+        "grow_policy": "lossguide",
+        "max_leaves": leaves,
+        "max_depth": 20,
+        "learning_rate": float(f"{np.clip(rate, 0.08, 0.5):.2g}"),
+        "colsample_bytree": 1.0,
+        "colsample_bynode": round(float(share), 2) if columns > 3 and leaves > _SMALL else 1.0,
+    }
+
+
+def choose_sampling(spec: FitSpec, dataset: Dataset) -> Plan:
+    model, classes = spec.settings.model, len(spec.target.classes)
+    if model.gradient_sampling is not None or not model.tree_sizes or classes < SAMPLED_CLASSES:
+        return Plan()
+    suits = suits_gradient_sampling(model, classes)
+    return Plan.of(
+        "model.gradient_sampling",
+        suits,
+        "most rows are easy for most classes" if suits else "it does not suit this job",
+    )
+
+
+def choose_bins(spec: FitSpec, dataset: Dataset) -> Plan:
+    """With few rows for a tree and many columns, the time would go on searching the bins."""
+    model, rows = spec.settings.model, _rows_for_a_tree(spec, _training_rows(spec, dataset))
+    room = _BINS_FOR_A_TREE * max(rows / _ROWS_FOR_THOSE, 1)
+    numbers = [name for name, kind in spec.predictors.kinds.items() if kind == "number"]
+    if not model.tree_sizes or "max_bin" in model.params or len(numbers) * MAX_CUTS <= room:
+        return Plan()
+    distinct = dataset.on_sample(_distinct_values, spec.rows, numbers, 2_000)
+    bins = max([_LEAST_BINS, *(it for it in range(MAX_CUTS + 1) if np.minimum(distinct, it).sum() <= room)])
+    if bins == MAX_CUTS:
+        return Plan()
+    return Plan.of("model.params", model.params | {"max_bin": bins}, "defaults for a table of this size")
+
+
+def _distinct_values(sample: Batch) -> np.ndarray:
+    return np.array([len(np.unique(it)) for it in sample.columns.values()])
+
+
+def _rows_for_a_tree(spec: FitSpec, rows: int) -> float:
+    classes = len(spec.target.classes)
+    return rows * 2 / classes if classes >= SAMPLED_CLASSES else rows
 
 
 def choose_parameters(spec: FitSpec, dataset: Dataset) -> Plan:
@@ -60,7 +113,11 @@ def _training_rows(spec: FitSpec, dataset: Dataset) -> int:
 
 def _defaults(spec: FitSpec, dataset: Dataset) -> dict[str, Any]:
     columns, classes = max(len(spec.predictors.names), 1), len(spec.target.classes)
-    return learner(spec.settings.model.kind).defaults(_training_rows(spec, dataset), columns, classes)
+    model = spec.settings.model
+    defaults = learner(model.kind).defaults(_training_rows(spec, dataset), columns, classes)
+    # Leaving rows out at random does not pay on a large table.
+    defaults |= {"subsample": 1.0} if model.tree_sizes or model.gradient_sampling else {}
+    return defaults | (_FOR_SAMPLED_ROWS if model.gradient_sampling else {})
 
 
 def _fixed(spec: FitSpec) -> dict[str, Any]:

@@ -34,10 +34,6 @@ class PilotFit:
     def loss(self) -> float:
         return self.scores.loss.value
 
-    @property
-    def converged(self) -> bool:
-        return self.fit.details.get("rounds", 0) < 0.8 * PILOT.max_rounds
-
 
 class Pilots:
     """No pilot runs twice, and the sample is drawn only if one runs."""

@@ -16,7 +16,6 @@ _HEADING = """# The plan of this model: the job's settings, and every choice tha
 _CHOSEN_BY_FIT = {
     "rounds": "where the fit ended",
     "schedule": "the trees that validation rows chose",
-    "warmup_rounds": "the rounds that chose the tree size",
     "members": "what each member's validation rows chose",
 }
 

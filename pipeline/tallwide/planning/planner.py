@@ -9,20 +9,35 @@ from tallwide.data.prepare import PreparedTable
 from tallwide.execution.checkpoints import Checkpoints
 from tallwide.fitting.downsampling import downsampled
 from tallwide.fitting.runner import FitRunner
-from tallwide.learners import learner
 from tallwide.learners.base import FitSpec
-from tallwide.learners.trees.parameters import suits_a_trend, suits_leaf_refit
-from tallwide.planning.parameters import TREE_SIZES_FROM, choose_parameters, choose_tree_sizes
+from tallwide.learners.trees.parameters import suits_a_trend
+from tallwide.planning.crosses import choose_crosses, may_try_crosses
+from tallwide.planning.parameters import (
+    SAMPLED_CLASSES,
+    TREE_SIZES_FROM,
+    choose_bins,
+    choose_parameters,
+    choose_sampling,
+    choose_tree_sizes,
+)
 from tallwide.planning.pilots import Pilots, pilot_spec
 from tallwide.planning.plan import Plan
-from tallwide.planning.rows import choose_majority, choose_max_rows
-from tallwide.planning.screening import choose_predictors, suspect_predictors
+from tallwide.planning.rows import choose_majority
+from tallwide.planning.screening import choose_predictors, is_worth_screening, suspect_predictors
 from tallwide.planning.time_proxies import choose_time_features
 from tallwide.planning.trend import choose_trend, may_try_a_trend
 from tallwide.planning.validation import choose_folds, choose_refit, choose_validation
 from tallwide.settings.schema import Settings
 
-_BY_SIZE = (choose_folds, choose_validation, choose_refit, choose_tree_sizes, choose_parameters)
+_BY_SIZE = (
+    choose_folds,
+    choose_validation,
+    choose_refit,
+    choose_tree_sizes,
+    choose_sampling,
+    choose_parameters,
+    choose_bins,
+)
 
 
 @dataclass(frozen=True)
@@ -32,8 +47,7 @@ class Questions:
     time: bool
     predictors: bool
     trend: bool
-    refit_leaves: bool
-    max_rows: bool
+    crosses: bool
     start_with_trend: bool
     given: str
     """The other settings that the pilots follow."""
@@ -41,18 +55,20 @@ class Questions:
     @classmethod
     def of(cls, spec: FitSpec) -> "Questions":
         model, train, steps = spec.settings.model, spec.settings.train, spec.settings.preprocess.steps
-        boosted, classes = model.kind == "boosted", len(spec.target.classes)
-        may_refit = learner(model.kind).validates(model.of_member(0)) and suits_leaf_refit(model, classes)
         # A column can change an effect without predicting the outcome, and steps choose their own columns.
         screens = not (steps or spec.settings.uplift.treatment)
         return cls(
             time=spec.calendar is not None and train.predictors != "all",
             predictors=train.predictors == "auto" and screens and len(spec.predictors.names) > 1,
-            trend=boosted and model.trend is None and suits_a_trend(model) and may_try_a_trend(spec),
-            refit_leaves=boosted and model.refit_leaves is None and may_refit and may_try_a_trend(spec),
-            max_rows=boosted and train.rows == "auto" and train.max_rows is None and not spec.target.serial,
+            trend=model.kind == "boosted"
+            and model.trend is None
+            and suits_a_trend(model)
+            and may_try_a_trend(spec),
+            crosses=may_try_crosses(spec),
             start_with_trend=bool(model.trend),
-            given=repr((steps, train.predictors, train.date_parts, train.majority, train.rows)),
+            given=repr(
+                (steps, train.predictors, train.date_parts, train.majority, train.rows, model.crosses)
+            ),
         )
 
 
@@ -86,24 +102,29 @@ def plan_by_pilots(spec: FitSpec, dataset: Dataset) -> Plan:
     pilots = Pilots(spec, downsampled(spec.updated(plan.values), dataset)[0])
     if ask.time:
         plan |= choose_time_features(spec, pilots)
-    if not pilots.have_enough_rows:
+    if ask.crosses:
+        plan |= choose_crosses(spec.updated(plan.values), pilots.dataset)
+    # With many classes and rows, a pilot would cost as much as a good part of the fit.
+    is_dear = len(spec.target.classes) >= SAMPLED_CLASSES and pilots.rows >= TREE_SIZES_FROM
+    if is_dear or not pilots.have_enough_rows:
         return plan
     pilot = pilot_spec(spec.updated(plan.values), pilots.sample)
     plain, smooth = (pilot.updated({"model.trend": it}) for it in (False, True))
-    pilot = smooth if ask.start_with_trend else plain
-    about_leaves = ask.refit_leaves and bool(pilots.rows >= TREE_SIZES_FROM or spec.settings.model.tree_sizes)
-    about_trend = ask.trend or about_leaves
+    pilot, screens = (
+        smooth if ask.start_with_trend else plain,
+        ask.predictors and is_worth_screening(pilot, pilots),
+    )
     # These first fits do not depend on each other, so they run side by side.
-    screening = [partial(suspect_predictors, plain, pilots.sample, pilots.size, pilots.rows)] * ask.predictors
-    first = [plain, smooth] if about_trend else [pilot] * ask.predictors
+    screening = [partial(suspect_predictors, plain, pilots.sample, pilots.size, pilots.rows)] * screens
+    first = [plain, smooth] if ask.trend else [pilot] * screens
     suspects = pilots.run([(it, pilots.size) for it in first], *screening)
-    if about_trend:
-        plan |= choose_trend(pilots.fits([plain, smooth]), ask.trend, about_leaves)
-        pilot = smooth if plan.values.get("model.trend") else pilot
-    if ask.predictors:
-        plan |= choose_predictors(pilot, suspects[0], pilots)
-        pilot = pilot.on(plan.values["train.predictors"])
-    return plan | choose_max_rows(pilot, pilots) if ask.max_rows else plan
+    if ask.trend:
+        plan |= choose_trend(pilots.fits([plain, smooth]))
+        pilot = smooth if plan.values["model.trend"] else pilot
+    if screens:
+        crossed = {name for it in spec.updated(plan.values).settings.model.crosses or [] for name in it}
+        plan |= choose_predictors(pilot, [it for it in suspects[0] if it not in crossed], pilots)
+    return plan
 
 
 def table_readings(prepared: PreparedTable, settings: Settings) -> Plan:
@@ -123,10 +144,14 @@ def choose_untried(spec: FitSpec, dataset: Dataset) -> Plan:
     """What no pilot settled takes its plainest value, so that the plan leaves nothing open."""
     settings, plan = spec.settings, Plan()
     if settings.train.predictors == "auto":
-        reason = "the steps get them all" if settings.preprocess.steps else "too little to screen"
+        reason = "the steps get them all" if settings.preprocess.steps else "screening would not pay"
         reason = "any may change the effect" if settings.uplift.treatment else reason
         plan |= Plan.of("train.predictors", spec.predictors.names, reason)
     if settings.model.kind == "boosted" and settings.model.trend is None:
-        reason = "too few rows to try it" if Questions.of(spec).trend else "it does not suit this job"
+        reason = (
+            "not worth a pilot on this table" if Questions.of(spec).trend else "it does not suit this job"
+        )
         plan |= Plan.of("model.trend", False, reason)
+    if settings.model.kind == "boosted" and settings.model.crosses is None:
+        plan |= Plan.of("model.crosses", [], "they do not suit this job")
     return plan

@@ -12,37 +12,44 @@ from tallwide.learners.smooth.additive import CELLS, Grid
 from tallwide.learners.smooth.backfitting import smooth_features
 from tallwide.learners.smooth.interactions import pair_evidence
 from tallwide.model.ensemble import Ensemble
-from tallwide.planning.pilots import Pilots, fit_pilot
+from tallwide.planning.pilots import PilotFit, Pilots, fit_pilot
 from tallwide.planning.plan import Plan
 
 BY_CHANCE = "no better than chance"
 _LEAST_EVIDENCE = 100
-_MORE_ROWS, _MORE_CELLS = 300_000, 100_000_000
-_MANY_MORE = 5
+_WIDE = int(__import__("os").environ.get("WIDE", 100))
 _BINS = 8
 _SIGNIFICANT = 0.002
 _TIE = 0.0005
+_WORST_SHARE = 0.01
 
 
-def choose_predictors(pilot: FitSpec, suspects: list[list[str]], pilots: Pilots) -> Plan:
-    """A pilot has the last word: many weak predictors can each look like chance and still add up."""
+def is_worth_screening(pilot: FitSpec, pilots: Pilots) -> bool:
+    return len(pilot.predictors.names) >= _WIDE
+
+
+def choose_predictors(pilot: FitSpec, suspects: list[str], pilots: Pilots) -> Plan:
+    """All the rows may clear a suspect. Then a pilot has the last word, since weak predictors can add up."""
     (with_all,), names = pilots.fits([pilot]), pilot.predictors.names
-    suspects = suspects if with_all.scores.loss.high < with_all.scores.constant_loss else []
-    if suspects and pilots.rows > 2 * with_all.rows:
-        shown = _shown_by_more_rows(with_all.fit.model, pilots, skipped=2 * with_all.rows / pilots.rows)
-        suspects = [[name for name in each if name not in shown] for each in suspects]
-    for dropped in map(set, filter(None, suspects)):
-        kept = [name for name in names if name not in dropped]
-        if pilots.fits([pilot.on(kept)])[0].loss <= (1 + _TIE) * with_all.loss:
-            plan = Plan.of("train.predictors", kept, f"{len(dropped):,} did no better than shuffled copies")
-            return plan | Plan(left_out={name: BY_CHANCE for name in names if name in dropped})
+    dropped = set(suspects if with_all.scores.loss.high < with_all.scores.constant_loss else [])
+    if dropped and pilots.rows > 2 * with_all.rows:
+        dropped -= _shown_by_other_rows(with_all.fit.model, dropped, pilots, 2 * with_all.rows / pilots.rows)
+    kept = [name for name in names if name not in dropped]
+    if dropped and pilots.fits([pilot.on(kept)])[0].loss - with_all.loss <= _TIE * _at_stake(with_all):
+        plan = Plan.of("train.predictors", kept, f"{len(dropped):,} did no better than shuffled copies")
+        return plan | Plan(left_out={name: BY_CHANCE for name in names if name in dropped})
     return Plan.of("train.predictors", names, "no pilot did as well with fewer")
+
+
+def _at_stake(pilot: PilotFit) -> float:
+    """Where little can be predicted, a small share of the loss may be much of what there is to gain."""
+    return min(pilot.loss, pilot.scores.constant_loss - pilot.loss)
 
 
 def suspect_predictors(
     pilot: FitSpec, sample: Selection, size: int, rows: int, dataset: Dataset
-) -> list[list[str]]:
-    """Sets of predictors to try dropping, the boldest first. The `sample` is of `rows` rows."""
+) -> list[str]:
+    """Predictors to try dropping. The `sample` is of `rows` rows."""
     size, names = min(size, dataset.count(pilot.rows)), pilot.predictors.names
     batch = dataset.on_sample(lambda it: it, sample, pilot.columns, 2 * size)
     is_sample = rows > len(batch)
@@ -60,53 +67,62 @@ def suspect_predictors(
         return []
     best, typical = max(chance.values()), float(np.median(list(chance.values())))
     # Columns with few values offer few splits and so gain little by chance; each is held to its own copy too.
-    bold = [name for name in judged if gains[name] <= min(best, 2 * chance[name] + typical / 2)]
-    careful = [name for name in bold if gains[name] <= chance[name]]
-    # Where more rows will be looked at, they can win back what this drops.
-    boldest = [name for name in judged if gains[name] <= best] if rows > _MANY_MORE * size else bold
-    return [names for names in (boldest, bold, careful) if 0 < len(names) < len(chance)]
+    suspects = [name for name in judged if gains[name] <= min(best, 2 * chance[name] + typical / 2)]
+    # A sample shows too little of each level to judge a category.
+    suspects = [name for name in suspects if not (is_sample and pilot.predictors.kinds[name] == "text")]
+    return suspects if len(suspects) < len(chance) else []
 
 
-def _shown_by_more_rows(model: Ensemble, pilots: Pilots, skipped: float) -> set[str]:
-    """Columns too weak for a pilot to see, which explain its residuals on many more rows than it had."""
+def _shown_by_other_rows(model: Ensemble, suspects: set[str], pilots: Pilots, skipped: float) -> set[str]:
+    """Columns that explain a pilot's errors on all the rows that it did not see, or its very worst errors.
+
+    The first finds weak effects, and the second those that are strong in a rare segment.
+    """
     from scipy.special import chdtrc
 
-    recipe, dataset = model.members[0].recipe, pilots.dataset
-    grid = dataset.on_sample(partial(_grid, model), pilots.all_rows, model.predictors, 2_000)
-    size = min(_MORE_ROWS, _MORE_CELLS // len(model.predictors))
-    rows = pilots.all_rows.part(skipped, skipped + size / pilots.rows)
-    if (found := dataset.summarise(partial(_binned_residuals, model, grid), rows, model.columns)) is None:
-        return set()
-    (counts, sums), squares = found
-    sums -= counts * sums[0].sum() / counts[0].sum()
-    statistic = (sums**2 / counts.clip(1)).sum(axis=1) / (squares / counts[0].sum() or 1)
-    chances = chdtrc(((counts > 0).sum(axis=1) - 1).clip(1), statistic)
+    recipe, dataset, rows = model.members[0].recipe, pilots.dataset, pilots.all_rows.part(skipped, 1)
+    grid, worst = dataset.on_sample(partial(_grid, model, suspects), rows, model.columns, 2_000)
+    counts, sums, squares = dataset.summarise(
+        partial(_binned_errors, model, grid, worst), rows, model.columns
+    )
+    sums -= counts * sums.sum(axis=2, keepdims=True) / counts[0].sum()
+    statistic = (sums**2 / counts.clip(1)).sum(axis=2) / (squares[:, None] / counts[0].sum()).clip(1e-30)
+    chances = chdtrc(((counts > 0).sum(axis=1) - 1).clip(1), statistic).min(axis=0)
     return {recipe.feature_columns[index] for index in grid.features[chances < _SIGNIFICANT]}
 
 
-def _grid(model: Ensemble, batch: Batch) -> Grid:
-    recipe = model.members[0].recipe
-    return Grid.of(recipe.encode(batch.columns, len(batch)), smooth_features(recipe))
+def _grid(model: Ensemble, suspects: set[str], batch: Batch) -> tuple[Grid, float]:
+    """And the size from which an error is among the worst."""
+    recipe, (features, errors) = model.members[0].recipe, _errors(model, batch)
+    chosen = np.array([it for it in smooth_features(recipe) if recipe.feature_columns[it] in suspects])
+    return Grid.of(features, chosen), float(np.quantile(np.abs(errors).max(axis=0), 1 - _WORST_SHARE))
 
 
-def _binned_residuals(model: Ensemble, grid: Grid, batch: Batch) -> tuple[np.ndarray, float]:
-    features, residuals = _residuals(model, batch)
+def _binned_errors(model: Ensemble, grid: Grid, worst: float, batch: Batch) -> tuple[np.ndarray, ...]:
+    """Rows by feature and bin; sums by signal, feature and bin; and each signal's sum of squares."""
+    features, errors = _errors(model, batch)
+    signals = np.vstack([errors, np.sign(errors) * (np.abs(errors) > worst)])
     bins = (grid.cells(features) + np.uint8(CELLS // _BINS - 1)) // np.uint8(CELLS // _BINS)
-    sums = [[np.bincount(it, weights, _BINS + 1) for weights in (None, residuals)] for it in bins]
-    return np.swapaxes(sums, 0, 1), float(residuals @ residuals)
+    sums = np.array(
+        [[np.bincount(it, each, _BINS + 1) for each in (None, *signals)] for it in map(np.intp, bins)]
+    )
+    return sums[:, 0], np.swapaxes(sums[:, 1:], 0, 1), (signals**2).sum(axis=1)
 
 
-def _residuals(model: Ensemble, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """The features, and the errors in the outcome or in the commonest class."""
+def _errors(model: Ensemble, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """The features, and a row of errors for the outcome, or for each of the commonest classes."""
     (member,) = model.members
     features, outcomes = member.recipe.encode(batch.columns, len(batch)), model.target.outcomes(batch.columns)
-    predictions, common = member.predictor.predict(features), model.constant.argmax()
-    return features, (outcomes if predictions.shape[1] == 1 else outcomes == common) - predictions[:, common]
+    predictions = member.predictor.predict(features).T
+    if len(predictions) == 1:
+        return features, outcomes - predictions
+    common = np.argsort(-model.constant, kind="stable")[: 1 if len(predictions) == 2 else 4]
+    return features, (outcomes == common[:, None]) - predictions[common]
 
 
 def _in_hidden_pairs(model: Ensemble, batch: Batch, real: set[str]) -> set[str]:
     """Columns whose product explains the residuals. Trees are slow to find a pair with no effect apart."""
-    features, residuals = _residuals(model, batch)
+    features, (residuals, *_) = _errors(model, batch)
     names = np.array(model.members[0].recipe.feature_columns, object)
     kept = np.array([name in real for name in names], bool)
     if not kept.any():

@@ -1,4 +1,4 @@
-"""`model.trend` and `model.refit_leaves`: is the signal smooth or sharp?"""
+"""`model.trend`: is the signal smooth or sharp?"""
 
 from tallwide.learners.base import FitSpec
 from tallwide.learners.smooth.backfitting import MOST_CLASSES
@@ -14,18 +14,10 @@ def may_try_a_trend(spec: FitSpec) -> bool:
     return len(spec.target.classes) <= MOST_CLASSES and len(spec.predictors.names) <= MOST_COLUMNS
 
 
-def choose_trend(fits: list[PilotFit], trend: bool, refit_leaves: bool) -> Plan:
-    """From pilots without a trend and with one. `trend` and `refit_leaves` say which are open."""
+def choose_trend(fits: list[PilotFit]) -> Plan:
+    """From pilots without a trend and with one."""
     plain, with_trend = fits
     smooth = bool(with_trend.scores.loss_less(plain.scores).high < -_LEAST_GAIN * plain.loss)
-    plan = Plan()
-    if trend:
-        change = with_trend.loss / (plain.loss or 1) - 1
-        reason = f"with it, a pilot's loss {'rose' if change > 0 else 'fell'} {abs(change):.1%}"
-        reason += ", which is too little" * (change < 0 and not smooth)
-        plan |= Plan.of("model.trend", smooth, reason)
-    if refit_leaves:
-        plan |= Plan.of(
-            "model.refit_leaves", not smooth, f"the signal looks {'smooth' if smooth else 'sharp'}"
-        )
-    return plan
+    change = with_trend.loss / (plain.loss or 1) - 1
+    reason = f"with it, a pilot's loss {'rose' if change > 0 else 'fell'} {abs(change):.1%}"
+    return Plan.of("model.trend", smooth, reason + ", which is too little" * (change < 0 and not smooth))

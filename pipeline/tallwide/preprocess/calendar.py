@@ -9,8 +9,9 @@ from tallwide.data.batch import Columns
 from tallwide.data.values import local_times
 
 # The length of each part's cycle.
-PARTS = {"month": 12.0, "day of week": 7.0, "day of year": 365.25, "hour": 24.0}
-DATE_PARTS = ("time", *PARTS)
+PARTS = {"month": 12.0, "day of week": 7.0, "day of year": 365.25, "hour": 24.0, "time of day": 24.0}
+DATE_PARTS = ("time", "month", "day of week", "day of year", "time of day")
+"""Those that a time column gives unless the job names others."""
 
 
 def part_name(column: str, part: str | None) -> str:
@@ -22,7 +23,9 @@ def with_parts(columns: Columns, zones: Mapping[str, str | None]) -> Columns:
     parts = {}
     for name, zone in zones.items():
         local = local_times(columns[name], zone)
-        for part in PARTS:
+        for part in ("month", "day of week", "day of year", "hour", "minute"):
             values = pc.call_function(part.replace(" ", "_"), [local])
             parts[part_name(name, part)] = values.cast(pa.float32()).to_numpy(zero_copy_only=False)
+        minutes = parts.pop(part_name(name, "minute"))
+        parts[part_name(name, "time of day")] = parts[part_name(name, "hour")] + minutes / 60
     return columns | parts

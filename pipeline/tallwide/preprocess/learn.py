@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from tallwide.augment.noise import Noise
 from tallwide.data.batch import Batch, Columns, Selection
 from tallwide.data.dataset import Dataset
@@ -12,7 +14,9 @@ from tallwide.data.roles import is_identifier
 from tallwide.data.schema import Kind
 from tallwide.data.target import Target
 from tallwide.preprocess.calendar import DATE_PARTS, PARTS, part_name, with_parts
-from tallwide.preprocess.levels import LevelPlan, fold_keys, level_amounts
+from tallwide.preprocess.cell_means import CellMeans, CellSums, cell_amounts, fold_keys
+from tallwide.preprocess.levels import Levels
+from tallwide.preprocess.many_levels import learn_many_levels, may_have_many_levels
 from tallwide.preprocess.numbers import MAX_CUTS, NumberPlan
 from tallwide.preprocess.outcome import OutcomePlan, OutcomeSums
 from tallwide.preprocess.recipe import ColumnEncoder, Recipe
@@ -49,19 +53,24 @@ class _Unfitted:
     outcome: OutcomePlan
     noise: Noise
     numbers: list[NumberPlan]
-    levels: list[LevelPlan]
+    levels: dict[str, bool]
+    """For each category, whether it has too many levels for one pass."""
     zones: dict[str, str | None]
     identifiers: list[str]
 
-    def summarise(self, batch: Batch) -> tuple[OutcomeSums, dict[str, Any]]:
+    def summarise(self, batch: Batch) -> tuple[OutcomeSums, dict[str, Any], np.ndarray | None]:
         columns = with_parts(apply_steps(self.steps, batch.columns), self.zones)
         names = (part_name(plan.column, plan.part) for plan in self.numbers)
         sums: dict[str, Any] = {name: Extent.of(columns[name]) for name in names}
-        if self.levels:
-            keys = fold_keys(batch)
-            amounts = level_amounts(self.outcome.weights(batch), self.outcome.signals(batch))
-            sums |= {plan.column: plan.summarise(batch[plan.column], keys, amounts) for plan in self.levels}
-        return self.outcome.summarise(batch), sums
+        if not self.levels:
+            return self.outcome.summarise(batch), sums, None
+        keys, amounts = fold_keys(batch), _amounts(self.outcome, batch)
+        sums |= {it: CellSums.of(batch[it], keys, amounts) for it, many in self.levels.items() if not many}
+        return self.outcome.summarise(batch), sums, amounts.sum(axis=1)
+
+
+def _amounts(outcome: OutcomePlan, batch: Batch) -> np.ndarray:
+    return cell_amounts(outcome.weights(batch), outcome.signals(batch))
 
 
 def learn_recipe(
@@ -77,7 +86,9 @@ def learn_recipe(
     most_cuts = max_bin and max(1, max_bin - 6)
     columns = list(dict.fromkeys([*predictors.names, *target.columns]))
     stage = Stage(dataset, rows.with_unlabelled(), predictors.names, predictors.kinds, predictors.zones)
-    identifiers = stage.on_sample(partial(_identifiers, predictors.kinds)) if steps else None
+    identifiers = (
+        stage.on_sample(partial(_identifiers, predictors.kinds, dataset.count(rows))) if steps else None
+    )
     stage = replace(
         stage, kinds={name: it for name, it in stage.kinds.items() if name not in (identifiers or [])}
     )
@@ -87,7 +98,7 @@ def learn_recipe(
         _plan, predictors, stage.steps, made, identifiers, target, augment, dataset.count(rows), most_cuts
     )
     plan = dataset.on_sample(planner, rows, columns, sample_rows(max(len(columns), len(stage.kinds))))
-    outcome, sums = dataset.summarise(plan.summarise, rows, columns)
+    outcome, sums, totals = dataset.summarise(plan.summarise, rows, columns)
 
     encoders: list[ColumnEncoder] = []
     for number in plan.numbers:
@@ -96,7 +107,16 @@ def learn_recipe(
             encoders.append(
                 number.ordered(extent) if for_trees else number.scaled(extent, number.column in stage.scaled)
             )
-    encoders += filter(None, (level.finish(sums[level.column], for_trees) for level in plan.levels))
+
+    def level_means(name: str) -> CellMeans:
+        if name in sums:
+            return sums[name].means(sums.pop(name).prior())
+        assert totals is not None
+        one_pass = partial(dataset.summarise, rows=rows, columns=list(dict.fromkeys([name, *target.columns])))
+        amounts = partial(_amounts, plan.outcome)
+        return learn_many_levels(one_pass, name, amounts, totals[2:] / totals[1], outcome.rows)
+
+    encoders += filter(None, (Levels.of(it, level_means(it), outcome.rows, for_trees) for it in plan.levels))
     used = {encoder.column for encoder in encoders}
     recipe = Recipe(
         steps=list(stage.steps),
@@ -112,8 +132,8 @@ def learn_recipe(
     return recipe.model_copy(update={"left_out": left_out}), plan.noise
 
 
-def _identifiers(kinds: Mapping[str, Kind], sample: Columns) -> list[str]:
-    return [name for name, kind in kinds.items() if is_identifier(name, kind, sample[name])]
+def _identifiers(kinds: Mapping[str, Kind], rows: int, sample: Columns) -> list[str]:
+    return [name for name, kind in kinds.items() if is_identifier(name, kind, sample[name], rows)]
 
 
 def _plan(
@@ -129,7 +149,7 @@ def _plan(
 ) -> _Unfitted:
     """The steps turn the `stored` predictors into those `made`."""
     if identifiers is None:
-        identifiers = _identifiers(stored.kinds, sample.columns)
+        identifiers = _identifiers(stored.kinds, rows, sample.columns)
     # In the order of their names, so that the order of columns in the files cannot change the model.
     kinds = {name: made.kinds[name] for name in sorted(made.kinds) if name not in identifiers}
     noise = Noise.of(augment, sample, sorted(name for name, kind in stored.kinds.items() if kind == "number"))
@@ -143,5 +163,5 @@ def _plan(
         for part in [None, *(PARTS if kind == "time" else [])]
         if kind != "text" and (part or "time") in stored.date_parts.get(name, DATE_PARTS)
     ]
-    levels = [LevelPlan.of(name, sample[name], rows) for name, kind in kinds.items() if kind == "text"]
+    levels = {name: may_have_many_levels(sample[name], rows) for name, it in kinds.items() if it == "text"}
     return _Unfitted(steps, OutcomePlan.of(target, sample), noise, numbers, levels, zones, identifiers)

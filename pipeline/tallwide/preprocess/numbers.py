@@ -45,7 +45,7 @@ class Ordered(_Number):
         real = self.thresholds if self.ranked_from is None else np.arange(len(self.thresholds)) + 0.5
         return [real] if self.fill is not None else [np.r_[-BEYOND / 2, real], np.r_[real, BEYOND / 2]]
 
-    def write(self, columns: Columns, folds: np.ndarray | None, out: np.ndarray) -> None:
+    def write(self, columns: Columns, keys: np.ndarray | None, out: np.ndarray) -> None:
         """The recipe then bounds the values and puts in the `fills`, for all columns at once."""
         values = columns[part_name(self.column, self.part)]
         if self.ranked_from is not None:
@@ -78,7 +78,7 @@ class Scaled(_Number):
             return [f"{self.label} sine", f"{self.label} cosine"]
         return [self.label, f"{self.label} is null"] if self.flag_nulls else [self.label]
 
-    def write(self, columns: Columns, folds: np.ndarray | None, out: np.ndarray) -> None:
+    def write(self, columns: Columns, keys: np.ndarray | None, out: np.ndarray) -> None:
         values = columns[part_name(self.column, self.part)]
         if self.part:
             angles = values * (2 * np.pi / PARTS[self.part])

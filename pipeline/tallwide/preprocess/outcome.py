@@ -62,6 +62,13 @@ class OutcomePlan:
             return ((outcomes - self.centre) / self.scale).clip(*self.limits)[None]
         return self.class_codes[:, outcomes]
 
+    def expected_signals(self, predictions: np.ndarray) -> np.ndarray:
+        """What a model's predictions say of `signals`."""
+        if self.class_codes is None:
+            return ((predictions.T - self.centre) / self.scale).clip(*self.limits)
+        # Both are rounded so that the product is exact, and so the same for any batch of rows.
+        return np.rint(self.class_codes * 2**16) / 2**16 @ summable(predictions).T
+
     def summarise(self, batch: Batch) -> OutcomeSums:
         outcomes, weights = self.target.outcomes(batch.columns), self.weights(batch)
         if self.class_codes is None:

@@ -10,7 +10,8 @@ from pydantic import Field
 from tallwide.data.batch import Columns
 from tallwide.preprocess.arrays import Learned
 from tallwide.preprocess.calendar import with_parts
-from tallwide.preprocess.levels import Levels, folds_of
+from tallwide.preprocess.crosses import Cross, cell_hashes
+from tallwide.preprocess.levels import Levels
 from tallwide.preprocess.numbers import LARGEST, Ordered, Scaled
 from tallwide.preprocess.outcome import Outcome
 from tallwide.preprocess.step import SavedStep, apply_steps
@@ -21,6 +22,8 @@ ColumnEncoder = Annotated[Ordered | Scaled | Levels, Field(discriminator="step")
 class Recipe(Learned):
     steps: list[SavedStep] = []
     encoders: list[ColumnEncoder]
+    crosses: list[Cross] = []
+    """Their features follow the encoders'."""
     zones: dict[str, str | None]
     """The zone of each time column."""
     outcome: Outcome
@@ -30,6 +33,7 @@ class Recipe(Learned):
     def columns(self) -> list[str]:
         """The table's columns that it needs."""
         needed = dict.fromkeys(encoder.column for encoder in self.encoders)
+        needed |= dict.fromkeys(it.column for cross in self.crosses for it in cross.factors)
         for step in reversed(self.steps):
             if step.outputs:
                 needed = {name: None for name in needed if name not in step.outputs} | dict.fromkeys(
@@ -40,8 +44,11 @@ class Recipe(Learned):
     def by_column(self, amounts: np.ndarray) -> dict[str, float]:
         """Shares each feature's amount among the table's columns that it was made from."""
         totals: defaultdict[str, float] = defaultdict(float)
-        for name, amount in zip(self.feature_columns, amounts.tolist(), strict=True):
-            totals[name] += amount
+        made_from = [[it.column] for it in self.encoders]
+        made_from += [[it.column for it in cross.factors] for cross in self.crosses]
+        for names, slot in zip(made_from, self._slots, strict=True):
+            for name in names:
+                totals[name] += sum(amounts[slot].tolist()) / len(names)
         for step in reversed(self.steps):
             for output, amount in [(name, totals.pop(name, 0.0)) for name in step.outputs]:
                 for source in (sources := step.sources(output)):
@@ -55,17 +62,20 @@ class Recipe(Learned):
 
     @cached_property
     def feature_columns(self) -> list[str]:
-        """The column that each feature comes from."""
-        return [encoder.column for encoder in self.encoders for _ in encoder.names]
+        """The column or the cross that each feature comes from."""
+        crossed = [cross.label for cross in self.crosses for _ in range(cross.width)]
+        return [encoder.column for encoder in self.encoders for _ in encoder.names] + crossed
 
     @property
     def cuts(self) -> list[np.ndarray]:
         """For trees, in training: the edges of each feature's bins."""
-        return [each for encoder in self.encoders for each in getattr(encoder, "cuts", [])]
+        return [each for it in (*self.encoders, *self.crosses) for each in getattr(it, "cuts", [])]
 
     @cached_property
     def _slots(self) -> list[slice]:
-        stops = np.cumsum([len(encoder.names) for encoder in self.encoders]).tolist()
+        stops = np.cumsum(
+            [len(it.names) for it in self.encoders] + [it.width for it in self.crosses]
+        ).tolist()
         return [slice(start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
 
     @cached_property
@@ -77,25 +87,29 @@ class Recipe(Learned):
     def encode(self, columns: Columns, rows: int, training_keys: np.ndarray | None = None) -> np.ndarray:
         """A float32 matrix with no nulls. Training rows pass their keys, to hide their own outcome."""
         columns = with_parts(apply_steps(self.steps, columns), self.zones)
-        folds = None if training_keys is None else folds_of(training_keys)
         features = np.empty((len(self.feature_columns), rows), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
-            for encoder, slot in zip(self.encoders, self._slots, strict=True):
-                encoder.write(columns, folds, features[slot])
-        features.clip(-LARGEST, LARGEST, out=features)
-        np.copyto(features, self._fills, where=np.isnan(features))
+            for encoder, slot in zip(self.encoders, self._slots, strict=False):
+                encoder.write(columns, training_keys, features[slot])
+        plain = features[: len(self._fills)]
+        plain.clip(-LARGEST, LARGEST, out=plain)
+        np.copyto(plain, self._fills, where=np.isnan(plain))
+        hashes = cell_hashes([it.factors for it in self.crosses], columns)
+        for cross, cells, slot in zip(self.crosses, hashes, self._slots[len(self.encoders) :], strict=True):
+            cross.write(cells, training_keys, features[slot])
         return features.T
+
+    def with_crosses(self, crosses: list[Cross]) -> "Recipe":
+        """A new value, since a copy would keep the cached lists of features."""
+        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields} | {"crosses": crosses})
 
     def for_scoring(self) -> "Recipe":
         """Without what only training needs."""
         return Recipe.model_validate(self.model_dump())
 
     def table(self) -> list[dict[str, Any]]:
-        named = (encoder.label.replace("\0", " ").strip() for encoder in self.encoders)
-        return [
-            {"feature": name, "encoding": it.describe()}
-            for name, it in zip(named, self.encoders, strict=True)
-        ]
+        parts: list[Any] = [*self.encoders, *self.crosses]
+        return [{"feature": it.label.replace("\0", " ").strip(), "encoding": it.describe()} for it in parts]
 
     def step_table(self) -> list[dict[str, Any]]:
         return [{"step": it.kind, "columns": len(it.inputs), "learned": it.summary} for it in self.steps]

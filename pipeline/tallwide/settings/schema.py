@@ -38,7 +38,11 @@ _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str | 
 Names = Annotated[list[str], _ONE_OR_MANY]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(gt=0, le=1)]
-DatePart = Literal["time", "month", "day of week", "day of year", "hour"]
+DatePart = Literal["time", "month", "day of week", "day of year", "hour", "time of day"]
+Grain = Literal[
+    "value", "range", "hour", "3 hours", "8 hours", "day", "week", "13 weeks",
+    "day of week", "hour of day", "quarter hour of day",
+]  # fmt: skip
 Matrix = dict[str, dict[str, float | Literal["value", "-value"]]]
 
 
@@ -159,13 +163,11 @@ class TreeParameters(TypedDict, total=False):
 
 class BoostingStage(TreeParameters, total=False):
     rounds: Required[Annotated[int, Field(ge=1)]]
-    refit_leaves: bool
 
 
 class MemberSettings(TypedDict, total=False):
     rounds: Annotated[int, Field(ge=1)]
     schedule: list[BoostingStage]
-    warmup_rounds: Annotated[int, Field(ge=0)]
     penalty: NonNegative
     params: dict[str, Any]
 
@@ -187,16 +189,20 @@ class ModelSettings(SettingsSection):
     tree_sizes: bool | dict[Literal["small", "medium", "large"], TreeParameters] | None = None
     """Let validation rows choose among three sizes of tree while boosting. A table changes their parameters.
     Unset, from 50,000 training rows."""
-    refit_leaves: bool | None = None
-    """Let boosting refit the leaves of its first trees together. Unset, if pilot fits gain nothing from a
-    trend."""
+    effort: float = Field(1, gt=0)
+    """How much work a gain in validation loss is worth. At 4, boosting goes on about four times as long, if
+    the loss still falls."""
+    crosses: list[Annotated[dict[str, Grain], Field(min_length=1)]] | None = None
+    """Groups of rows whose mean outcome becomes a feature: `[{origin = "value", at = "day"}]`. See
+    [crosses](training.md#crosses). Unset, held-out rows choose up to eight, from 5,000 training rows."""
+    gradient_sampling: bool | None = None
+    """Grow each class's trees on the rows that it still gets wrong. Unset, with `tree_sizes` and five or more
+    classes."""
     schedule: list[BoostingStage] | None = None
-    """Boost in these stages, with no early stopping. Each has `rounds` and the tree parameters that change,
-    and may end with `refit_leaves`. The other `model` settings override a stage's."""
-    warmup_rounds: int | None = Field(None, ge=0)
-    """How many of the schedule's rounds grow on the first block of rows, before the blocks take turns."""
+    """Boost in these stages, with no early stopping. Each has `rounds` and the tree parameters that change.
+    The other `model` settings override a stage's."""
     members: list[MemberSettings] | None = None
-    """For each of `train.folds` in turn, its own `rounds`, `schedule`, `warmup_rounds`, `penalty` or
+    """For each of `train.folds` in turn, its own `rounds`, `schedule`, `penalty` or
     `params`. The other `model` settings override a member's."""
     penalty: NonNegative | None = None
     """A linear model's ridge penalty on scaled features. Unset, validation rows choose it."""
@@ -217,14 +223,13 @@ class TrainSettings(SettingsSection):
     rows: Literal["auto", "all"] = "auto"
     """`auto` uses the rows that measurably help; `all` uses every training row."""
     max_rows: Annotated[int, Field(ge=1)] | Literal[False] | None = None
-    """The most training rows for one fit, or `false` for no limit. Unset, `rows = "auto"` reads a limit from
-    the learning curve."""
+    """The most training rows for one fit, or `false` for no limit."""
     predictors: Literal["auto", "all"] | list[str] = "auto"
     """`auto` drops predictors that do no better than permuted copies; `all` keeps them. A list names those to
     use, and unlike `data.columns` leaves the split as it was."""
     date_parts: dict[str, list[DatePart]] | None = None
     """The features to make from a time column: `{at = ["time", "month", "day of week", "day of year",
-    "hour"]}`. Unset, all of them, less any that a time split shows to mislead."""
+    "time of day"]}`, and `hour` for whole hours. Unset, those five, less any that a time split shows to mislead."""
     block_rows: int | None = Field(None, ge=100)
     """The most rows in the cluster's memory at once. Unset, about 400 MB of them."""
     max_seconds: float | None = Field(None, gt=0)

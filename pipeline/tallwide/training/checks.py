@@ -5,11 +5,12 @@ from tallwide.data.dataset import ClusterDataset
 from tallwide.data.io.source import Source
 from tallwide.data.prepare import check_roles
 from tallwide.data.roles import Roles
-from tallwide.errors import InputError
+from tallwide.errors import InputError, listing, suggestion
 from tallwide.execution.workers import Workers
 from tallwide.learners import learner
 from tallwide.learners.base import FitSpec
-from tallwide.learners.trees.parameters import check_parameters, suits_a_trend
+from tallwide.learners.trees.parameters import check_parameters, has_constraints, suits_a_trend
+from tallwide.preprocess.crosses import GRAINS
 from tallwide.preprocess.step import check_steps
 from tallwide.settings.schema import Settings
 from tallwide.training.memory import check_memory
@@ -48,9 +49,10 @@ def check_learner(settings: Settings, roles: Roles) -> None:
     check_steps(settings.preprocess.steps or [], roles.predictors)
     if model.trend and (model.kind != "boosted" or not suits_a_trend(model)):
         raise InputError("model.trend is for the boosted learner, with its own objective and no constraints.")
-    for name in ("schedule", "warmup_rounds", "tree_sizes", "refit_leaves"):
+    for name in ("schedule", "tree_sizes", "crosses", "gradient_sampling"):
         if getattr(model, name) and model.kind != "boosted":
             raise InputError(f"model.{name} is for the boosted learner, not {model.kind}.")
+    _check_crosses(settings, roles)
     for index in range(len(model.members or [])):
         check_learner(settings.updated({"model": model.of_member(index)}), roles)
     if model.penalty is not None and model.kind not in ("linear", "additive"):
@@ -64,6 +66,22 @@ def check_learner(settings: Settings, roles: Roles) -> None:
         check_parameters(
             model, [it for it in roles.predictors if roles.kinds[it] == "number"], roles.predictors
         )
+
+
+def _check_crosses(settings: Settings, roles: Roles) -> None:
+    crosses = settings.model.crosses or []
+    if crosses and (settings.preprocess.steps or has_constraints(settings.model)):
+        raise InputError("model.crosses cannot go with preprocess.steps or constraints. Set it to [].")
+    for name, grain in (it for cross in crosses for it in cross.items()):
+        # A plan may name a column that the job now drops.
+        if name not in roles.predictors and roles.role.get(name) != "dropped":
+            raise InputError(
+                f"model.crosses names {name!r}, which is not a predictor. {suggestion(name, roles.predictors)}"
+            )
+        if name in roles.predictors and grain not in (grains := GRAINS[roles.kinds[name]]):
+            raise InputError(
+                f"model.crosses takes {name!r} by {grain!r}, but it can only be by {listing(grains)}."
+            )
 
 
 def check_cluster(source: Source, settings: Settings, workers: Workers) -> None:

@@ -106,8 +106,6 @@ def _why_rows_went_unused(result: dict[str, Any], planned: Settings) -> str | No
     if result["rows_used"] >= result["rows"]["train"]:
         return None
     if most and result["rows_used"] >= most:
-        if "train.max_rows" in result["plan"]:
-            return "the learning curve says that more would not help. train.rows = 'all' uses every one"
         return "train.max_rows says so"
     if kind not in ("boosted", "forest"):
         return f"as many as the {kind} learner takes"

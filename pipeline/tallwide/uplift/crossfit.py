@@ -45,7 +45,9 @@ def cross_fitting_plan(spec: FitSpec, rows: int) -> Plan:
     train, why = spec.settings.train, "cross-fitting predicts each row by a model that did not learn it"
     folds = max(train.folds or (4 if rows < _MANY_ROWS else 2), 2)
     plan = Plan.of("train.folds", folds, why) | Plan.of("split.validation", 1 / folds, "one fold each")
-    for name in ("refit", "majority", "max_rows"):
+    if spec.settings.model.kind == "boosted" and spec.settings.model.crosses is None:
+        plan |= Plan.of("model.crosses", [], "they would be chosen for the outcome, not the effect")
+    for name in ("refit", "majority"):
         if name == "refit" or getattr(train, name) is None:
             plan |= Plan.of(
                 f"train.{name}", False, why if name == "refit" else "effects are faint, so every row counts"
@@ -66,7 +68,7 @@ def cross_fit(spec: FitSpec, dataset: Dataset) -> CrossFit:
 
 def helper_specs(spec: FitSpec, trees: ModelSettings, **changes: Any) -> dict[str, FitSpec]:
     """For a model that only serves the estimate: these trees, and a linear one unless the table is wide."""
-    plain = {"trend": False, "tree_sizes": False, "refit_leaves": False}
+    plain = {"trend": False, "tree_sizes": False, "crosses": []}
     models = {"trees": trees.model_copy(update=plain)}
     if len(spec.columns) <= _MOST_LINEAR_COLUMNS:
         models["linear"] = ModelSettings(kind="linear")

@@ -65,7 +65,7 @@ def fit_cells(
     target = Target.of(_CELL, "text", spec.target.weight, pa.array(CELL_NAMES))
     paired = _Paired(column, pairs.keys[complete], target.class_values[cells])
     with_cells = dataset.where(paired).extended(paired.derive, [column])
-    model = cross_fit(replace(spec, target=target).updated({"model.refit_leaves": False}), with_cells).model
+    model = cross_fit(replace(spec, target=target), with_cells).model
     shares = [
         {"cell": name, **proportion(count / len(cells), len(cells))._asdict()}
         for name, count in zip(CELL_NAMES, np.bincount(cells, minlength=4), strict=True)

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from tallwide.execution.spill import SpillFile
 from tallwide.settings.schema import Settings
 
 if TYPE_CHECKING:
+    from tallwide.execution.dask_workers import DaskWorkers
     from tallwide.execution.workers import Workers
 
 _Description = tuple[pa.Schema, frozenset[str], int]
@@ -84,13 +85,14 @@ def float_columns(frame: Any, names: Container[str]) -> dict[str, np.ndarray]:
 def open_frame(
     frame: Any, settings: Settings, workers: "Workers | None", columns: Sequence[str] | None = None
 ) -> Source:
-    """With workers, the frame's pieces move to their scratch disks."""
+    """With a cluster, the frame's pieces move to their scratch disks."""
     dropped = settings.unread
     pieces: list[Any]
-    if workers is None:
+    if workers is None or workers.in_process:
         pieces = [to_arrow(frame, columns, dropped)]
         described = [_describe(pieces[0])]
     else:
+        workers = cast("DaskWorkers", workers)
         if is_dask(frame):
             from dask import delayed
 

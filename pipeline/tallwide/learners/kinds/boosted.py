@@ -22,18 +22,18 @@ def fit(context: FitContext) -> FitResult:
     trend, gains = _trend(context, objective.link) if context.model.trend else (None, 0)
     base = BaseMargin(objective.base_margin, trend)
     steps = BoostingSteps(context, objective, base)
-    warmup = steps.search() if context.spec.validation else steps.replay()
+    (steps.search if context.spec.validation else steps.replay)()
     schedule, segments = steps.best()
 
     last = schedule[-1] | objective.parameters
-    details = {name: last.get(name) for name in ("rounds", "max_depth", "learning_rate", "objective")}
+    details = {
+        name: last.get(name) for name in ("rounds", "max_depth", "max_leaves", "learning_rate", "objective")
+    }
     details |= {"rounds": total_rounds(schedule), "blocks": context.block_count, "trend": bool(trend)}
     details |= {"timed_out": True} if steps.state.timed_out else {}
     trees = Trees([it.trees for it in segments], base, objective.final_link)
     gains = gains + np.sum([it.gains for it in segments], axis=0)
-    return FitResult(
-        trees, context.rows_in(len(segments)), details, gains, _chosen(context, schedule, warmup)
-    )
+    return FitResult(trees, context.rows_in(len(segments)), details, gains, _chosen(context, schedule))
 
 
 def default_parameters(rows: int, columns: int, classes: int) -> dict[str, Any]:
@@ -68,12 +68,12 @@ def _trend(context: FitContext, link: Link) -> tuple[AdditiveModel | None, Any]:
     return dataset.on_rows(partial(fit_additive, encoder, link, rows), [rows], encoder.columns)
 
 
-def _chosen(context: FitContext, schedule: Schedule, warmup: int) -> dict[str, Any]:
+def _chosen(context: FitContext, schedule: Schedule) -> dict[str, Any]:
     """Plain rounds, if those say it all. They reach every block, which early stopping may not have."""
     rounds = {"rounds": total_rounds(schedule)}
-    if schedule == [rounds] and not warmup and (context.model.rounds or context.block_count == 1):
+    if schedule == [rounds] and (context.model.rounds or context.block_count == 1):
         return rounds
-    stages = {"schedule": abridged(schedule), "warmup_rounds": min(warmup, rounds["rounds"])}
+    stages = {"schedule": abridged(schedule)}
     return stages | rounds if context.model.rounds else stages
 
 

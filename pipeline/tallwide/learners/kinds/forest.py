@@ -10,6 +10,7 @@ from tallwide.learners.base import FitContext, FitResult, Learner
 from tallwide.learners.links import Link
 from tallwide.learners.trees.blocks import BlockLoader
 from tallwide.learners.trees.collective import run_collective
+from tallwide.learners.trees.matrix import BlockForm
 from tallwide.learners.trees.parameters import (
     by_feature,
     check_for_classes,
@@ -31,7 +32,7 @@ class Forest:
         check_for_classes(context.model, len(context.spec.target.classes))
         self._context, self._link = context, Link.averaging(context.recipe.outcome)
         self._base = BaseMargin(self._link.start(context.recipe.outcome))
-        self._loader = BlockLoader(context, self._link, self._base)
+        self._loader = BlockLoader(context, self._link, self._base, BlockForm())
 
     def grow(self, block: int, trees: range, of: int, **parameters: Any) -> Segment:
         context = self._context

@@ -15,7 +15,7 @@ from tallwide.learners.in_memory import JsonPredictor, Sample, fit_in_memory
 from tallwide.learners.kinds.linear import Linear, fit_to_scores
 from tallwide.learners.links import Link
 from tallwide.preprocess.arrays import Array
-from tallwide.preprocess.levels import folds_of
+from tallwide.preprocess.cell_means import folds_of
 from tallwide.settings.options import Options
 
 _EXACT_ROWS = 2_000

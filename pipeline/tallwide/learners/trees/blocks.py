@@ -8,7 +8,7 @@ from tallwide.data.batch import Selection
 from tallwide.data.dataset import ClusterDataset, Dataset
 from tallwide.learners.base import FitContext
 from tallwide.learners.links import Link
-from tallwide.learners.trees.matrix import encode_block, hold_block, spill_margins
+from tallwide.learners.trees.matrix import BlockForm, encode_block, hold_block, spill_margins
 from tallwide.learners.trees.parameters import needs_one_worker, xgboost_parameters
 from tallwide.learners.trees.predictor import BaseMargin
 from tallwide.learners.trees.segments import Segment
@@ -21,8 +21,8 @@ _PEAK_OVER_BLOCK = 1.6
 class BlockLoader:
     """One block is in memory at a time. The others' margins wait on disk, so no tree scores a row twice."""
 
-    def __init__(self, context: FitContext, link: Link, base: BaseMargin) -> None:
-        self._context, self._link, self._base = context, link, base
+    def __init__(self, context: FitContext, link: Link, base: BaseMargin, form: BlockForm) -> None:
+        self._context, self._link, self._base, self._form = context, link, base, form
         self.growers = _growers(context)
         """Every worker encodes its rows, but only these hold them and grow trees."""
         self._nothing = [None] * len(self.growers.shards)
@@ -62,7 +62,7 @@ class BlockLoader:
             if step not in self._segments:
                 self._segments[step] = dataset.share(grown[step].trees)
         since = [[self._segments[step] for step in range(known, len(grown))]] * len(encoded)
-        build = partial(hold_block, training, self._link, self._base)
+        build = partial(hold_block, self._form if training else None, self._link, self._base)
         return growers.each(build, [self._encoder] * len(encoded), encoded, growers.threads, margins, since)
 
 

@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tallwide.data.dataset import ClusterDataset, Dataset
 from tallwide.errors import InputError, WorkerLost
+
+if TYPE_CHECKING:
+    from tallwide.execution.dask_workers import DaskWorkers
 
 _JOIN_SECONDS = 180
 _PORT_SECONDS = 130
@@ -90,7 +93,7 @@ def _ports_to_ourselves(dataset: ClusterDataset) -> Iterator[None]:
     if not (settings.tracker_port or settings.worker_port):
         yield
         return
-    with dataset.workers.client.as_current():
+    with cast("DaskWorkers", dataset.workers).client.as_current():
         lock = Lock("tallwide-fixed-ports")
         while not lock.acquire(timeout=1):
             dataset.workers.check_health()

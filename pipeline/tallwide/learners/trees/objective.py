@@ -26,6 +26,8 @@ class Objective:
     base_margin: np.ndarray
     own_gradients: bool
     """Otherwise XGBoost works them out, for an objective of the user's."""
+    constant_loss: float | None
+    """About what a constant scores, unless the job has a loss or a metric of its own."""
 
     @property
     def final_link(self) -> Link | None:
@@ -59,4 +61,8 @@ def objective_of(context: FitContext) -> Objective:
         if len(margin) > max(classes, 1):
             raise InputError("model.params asks for several predictions a row; train one model for each.")
     parameters = by_feature(parameters, context.recipe.feature_columns)
-    return Objective(parameters, link, margin.astype(np.float32), own_gradients)
+    constant_loss = float(-outcome.constant @ np.log(outcome.constant)) if classes else 1.0
+    usual = own_gradients and "eval_metric" not in parameters
+    return Objective(
+        parameters, link, margin.astype(np.float32), own_gradients, constant_loss if usual else None
+    )

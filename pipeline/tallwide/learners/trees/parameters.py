@@ -59,6 +59,10 @@ def suits_a_trend(settings: ModelSettings) -> bool:
     )
 
 
+def has_constraints(settings: ModelSettings) -> bool:
+    return bool(set(_CONSTRAINTS) & set(settings.params))
+
+
 def needs_one_worker(parameters: dict[str, Any]) -> bool:
     """XGBoost averages each worker's quantiles and areas, which are not those of all the rows."""
     metrics = np.atleast_1d(parameters.get("eval_metric", [])).tolist()
@@ -69,10 +73,11 @@ def higher_is_better(metric: str) -> bool:
     return metric.partition("@")[0].rstrip("-") in _MAXIMISED
 
 
-def suits_leaf_refit(settings: ModelSettings, classes: int) -> bool:
-    """A refit would undo limits on the leaves, and needs our own gradients and one output."""
-    limits = {"objective", "scale_pos_weight", "monotone_constraints", "max_delta_step", "reg_alpha"}
-    return classes <= 2 and not limits & set(xgboost_parameters(settings))
+def suits_gradient_sampling(settings: ModelSettings, classes: int) -> bool:
+    """It needs our own gradients, and one tree for each class."""
+    parameters = xgboost_parameters(settings)
+    own = {"objective", "multi_strategy", "num_parallel_tree"}
+    return classes > 2 and not own & set(parameters) and parameters.get("subsample", 1) == 1
 
 
 def check_for_classes(settings: ModelSettings, classes: int) -> None:
@@ -82,10 +87,10 @@ def check_for_classes(settings: ModelSettings, classes: int) -> None:
         raise InputError(
             f"model.params.monotone_constraints has no meaning for {classes} classes, as none is the event."
         )
-    if settings.refit_leaves and not suits_leaf_refit(settings, classes):
+    if settings.gradient_sampling and not suits_gradient_sampling(settings, classes):
         raise InputError(
-            "model.refit_leaves needs the default objective, at most two classes, and no "
-            "monotone_constraints, max_delta_step or reg_alpha. Set it to false."
+            "model.gradient_sampling needs three or more classes, the default objective, and no subsample, "
+            "multi_strategy or num_parallel_tree. Set it to false."
         )
 
 

@@ -1,4 +1,4 @@
-"""A boosting schedule: stages, each with its rounds, its tree parameters and perhaps a refit of the leaves.
+"""A boosting schedule: stages, each with its rounds and its tree parameters.
 
 Here every stage holds all its parameters. In `model.schedule` each holds only those that change.
 """
@@ -11,7 +11,7 @@ Schedule = list[dict[str, Any]]
 
 
 def parameters_of(stage: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in stage.items() if name not in ("rounds", "refit_leaves")}
+    return {name: value for name, value in stage.items() if name != "rounds"}
 
 
 def total_rounds(schedule: Sequence[Mapping[str, Any]]) -> int:
@@ -37,19 +37,10 @@ def abridged(schedule: Schedule) -> Schedule:
 
 
 def between(schedule: Schedule, start: int, stop: int) -> Schedule:
-    """The part that covers these rounds. A stage that is cut short does not refit."""
+    """The part that covers these rounds."""
     part, end = [], 0
     for stage in schedule:
         begin, end = end, end + stage["rounds"]
         if (rounds := min(end, stop) - max(begin, start)) > 0:
-            part.append(
-                {"rounds": 0, **(stage if end <= stop else parameters_of(stage))} | {"rounds": rounds}
-            )
+            part.append({"rounds": rounds, **parameters_of(stage)})
     return part
-
-
-def continued(schedule: Schedule, more: Schedule) -> Schedule:
-    """A stage that runs on from one step into the next stays one stage."""
-    if schedule and schedule[-1] == parameters_of(more[0]) | {"rounds": schedule[-1]["rounds"]}:
-        return [*schedule[:-1], more[0] | {"rounds": schedule[-1]["rounds"] + more[0]["rounds"]}, *more[1:]]
-    return schedule + more

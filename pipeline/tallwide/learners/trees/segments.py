@@ -1,7 +1,7 @@
 """Growing a segment, which is a run of trees, on the block of rows that a worker holds."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ import xgboost
 from tallwide.hashing import salt, uniform
 from tallwide.learners.links import Link
 from tallwide.learners.trees.matrix import Block, using_threads
-from tallwide.learners.trees.predictor import joined_json, load_booster
+from tallwide.learners.trees.predictor import load_booster
 from tallwide.summaries import summable
 
+_HISTOGRAM_BYTES = 70_000_000
 _OF_METRICS = ("eval_metric", "huber_slope", "quantile_alpha")
 
 
@@ -29,14 +30,6 @@ class Segment:
         gains = booster.get_score(importance_type="total_gain")
         by_feature = [float(np.sum(gains.get(f"f{it}", 0))) for it in range(booster.num_features())]
         return cls(bytes(booster.save_raw()), booster.num_boosted_rounds(), by_feature)
-
-    @classmethod
-    def from_json(cls, model: dict[str, Any]) -> "Segment":
-        return cls.of(load_booster(json.dumps(model).encode()))
-
-    @classmethod
-    def joined(cls, segments: Sequence["Segment"]) -> "Segment":
-        return cls.from_json(joined_json([it.trees for it in segments])) if segments[1:] else segments[0]
 
     def first(self, rounds: int) -> "Segment":
         return self if rounds >= self.rounds else Segment.of(load_booster(self.trees)[:rounds])
@@ -72,19 +65,24 @@ class Grower:
         held = [block] if validation is None else [block, validation]
         for each in held:
             each.matrix.set_base_margin(each.margins)
-        seed = int(salt(self.seed, rounds.start) % np.uint64(2**31))
-        parameters = self.parameters | {"nthread": threads, "max_bin": block.max_bin}
-        # XGBoost would sample rows by position, which depends on the files and the workers.
-        parameters |= {"subsample": 1.0, "seed": seed, "seed_per_iteration": True}
+        parameters = self.for_xgboost(rounds, block, threads)
         with using_threads(threads):
             booster = xgboost.Booster(parameters, [it.matrix for it in held])
             for index in range(len(rounds)):
-                self._add_round(booster, block, index, seed)
+                self._add_round(booster, block, index, parameters["seed"])
                 if stops(booster, rounds[index] + 1):
                     break
             for each in held if self.boosting else []:
                 each.margins = margins_of(booster, each)
         return Segment.of(booster)
+
+    def for_xgboost(self, rounds: range, block: Block, threads: int) -> dict[str, Any]:
+        # A node's histogram takes 16 bytes a bin. One that is not kept is summed again, to the same values.
+        cached = max(2, _HISTOGRAM_BYTES // (16 * block.bins.total))
+        ours = {"nthread": threads, "max_bin": block.bins.max_bin, "max_cached_hist_node": cached}
+        # XGBoost would sample rows by position, which depends on the files and the workers.
+        seed = int(salt(self.seed, rounds.start) % np.uint64(2**31))
+        return self.parameters | ours | {"subsample": 1.0, "seed": seed, "seed_per_iteration": True}
 
     def _add_round(self, booster: xgboost.Booster, block: Block, index: int, seed: int) -> None:
         weights = block.weights
@@ -102,7 +100,10 @@ class Grower:
             gradients, hessians = gradients * weights[:, None], summable(hessians * weights[:, None])
         elif self.link.kind != "identity":
             hessians = summable(hessians)
-        booster.boost(block.matrix, index, grad=summable(gradients), hess=hessians)
+        gradients = summable(gradients)
+        if block.duplicates:
+            gradients, hessians = (it * block.duplicates.counts[:, None] for it in (gradients, hessians))
+        booster.boost(block.matrix, index, grad=gradients, hess=hessians)
 
     def evaluate(self, booster: xgboost.Booster, rows: Block) -> tuple[str, float]:
         """XGBoost's metric and its value. One such as MAPE needs the target's own units, not the scaled."""

@@ -1,0 +1,59 @@
+"""The quick model whose errors crosses are chosen by, and learn from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tallwide.augment.noise import Noise
+from tallwide.data.batch import Batch, Selection
+from tallwide.data.dataset import Dataset
+from tallwide.learners.base import Encoder
+from tallwide.learners.links import Link
+from tallwide.learners.trees.matrix import BlockForm, encode_block, hold_block
+from tallwide.learners.trees.predictor import BaseMargin, Trees
+from tallwide.learners.trees.segments import Grower
+from tallwide.preprocess.cell_means import fold_keys
+from tallwide.preprocess.outcome import OutcomePlan
+from tallwide.preprocess.recipe import Recipe
+
+_MOST_ROWS, _MOST_LABELS, _MOST_CELLS = 100_000, 300_000, 4_000_000
+_ROUNDS, _LEAST_ROUNDS, _MOST_TREES = 24, 8, 72
+_TREES = {"learning_rate": 0.35, "max_depth": 6, "base_score": 0.5, "verbosity": 0}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    recipe: Recipe
+    trees: Trees
+    outcome: OutcomePlan
+    gains: dict[str, float]
+
+    @classmethod
+    def rows_for(cls, encoder: Encoder, rows: Selection, dataset: Dataset) -> Selection:
+        outputs, features = max(len(encoder.target.classes), 1), len(encoder.recipe.feature_columns)
+        return dataset.sample(
+            rows, max(min(_MOST_ROWS, _MOST_LABELS // outputs, _MOST_CELLS // features), 2_000)
+        )
+
+    @classmethod
+    def of(cls, encoder: Encoder, rows: Selection, threads: int, batch: Batch) -> "Baseline":
+        recipe, encoder = encoder.recipe, replace(encoder, noise=Noise())
+        link = Link.of(recipe.outcome)
+        base = BaseMargin(link.start(recipe.outcome))
+        pieces = encode_block(rows, True, base, encoder, batch)
+        block, outputs = hold_block(BlockForm(True), link, base, encoder, pieces, threads), len(base.constant)
+        many = {"objective": "multi:softprob", "num_class": outputs, "max_delta_step": 2.0}
+        leaves = dict.fromkeys(("reg_lambda", "min_child_weight"), 1 if outputs > 1 else 10)
+        rounds = range(min(_ROUNDS, max(_MOST_TREES // outputs, _LEAST_ROUNDS)))
+        segment = Grower(_TREES | leaves | (many if outputs > 1 else {}), link, 0).grow(
+            rounds, block, None, threads
+        )
+        gains = recipe.by_column(np.array(segment.gains))
+        outcome = OutcomePlan.of(encoder.target, batch.take(rows.positions(batch.keys, batch.coordinates)))
+        return cls(recipe, Trees([segment.trees], base, link), outcome, gains)
+
+    def signals(self, batch: Batch, learned: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' outcomes as signals, and the errors in those."""
+        features = self.recipe.encode(batch.columns, len(batch), fold_keys(batch) if learned else None)
+        signals = self.outcome.signals(batch)
+        return signals, signals - self.outcome.expected_signals(self.trees.predict(features))
