@@ -57,6 +57,8 @@ def run() -> NoReturn:
         logging.disable(logging.ERROR)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     imports.process_is_ours = True
+    # Arrow's own allocator would keep the memory that reading took.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     code = main()
     with suppress(BrokenPipeError):
         sys.stdout.flush()

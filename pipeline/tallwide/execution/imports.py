@@ -14,3 +14,9 @@ def import_xgboost_lightly() -> None:
             import xgboost  # noqa: F401
         finally:
             del sys.modules["sklearn"]
+
+
+def import_xgboost() -> None:
+    if process_is_ours:
+        import_xgboost_lightly()
+    import xgboost  # noqa: F401

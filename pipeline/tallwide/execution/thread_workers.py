@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +12,7 @@ from weakref import WeakSet
 from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
-from tallwide.execution import spill
+from tallwide.execution import imports, spill
 from tallwide.execution.local import MOST_DEFAULT_WORKERS, scratch_folder
 from tallwide.execution.workers import WorkerInfo, Workers
 from tallwide.settings.schema import ClusterSettings
@@ -33,8 +32,10 @@ class ThreadWorkers(Workers):
         infos = [WorkerInfo(f"thread {it}", CPU_COUNT // count, None, *disk) for it in range(count)]
         super().__init__(infos, settings, ours=True)
         self._stack = ExitStack()
-        # With several threads, a matrix product adds in another order than on a cluster's workers.
-        self._stack.enter_context(threadpool_limits(1, "blas"))
+        imports.import_xgboost()
+        # With several threads, a matrix product adds in another order than on a cluster's workers. And
+        # OpenMP slows down once its teams, which each thread has its own of, outnumber the cores.
+        self._stack.enter_context(threadpool_limits(1))
         self._pools = {it: ThreadPoolExecutor(1, "tallwide", _set_up, (folder,)) for it in self.addresses}
         self._tasks = {it: WeakSet[Future]() for it in self.addresses}
 
@@ -63,9 +64,10 @@ class ThreadWorkers(Workers):
 
 
 def _set_up(folder: str) -> None:
+    import xgboost
+
     spill.use_directory_in_thread(folder)
-    if xgboost := sys.modules.get("xgboost"):
-        xgboost.set_config(nthread=1)
+    xgboost.set_config(nthread=1)
 
 
 def _call(function: Callable[..., Any], args: Sequence[Any]) -> Any:

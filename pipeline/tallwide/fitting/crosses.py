@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def with_crosses(spec: FitSpec, encoder: Encoder, dataset: Dataset) -> Recipe:
 
 
 def _start(
-    spec: FitSpec, wanted: list[dict[str, str]], encoder: Encoder, rows: Selection, threads: int, batch: Batch
+    spec: FitSpec, wanted: list[dict[str, Any]], encoder: Encoder, rows: Selection, threads: int, batch: Batch
 ) -> tuple[Baseline, list[list[Factor]]]:
     zones = spec.predictors.zones
     crosses = [[Factor.of(name, it[name], batch[name], zones.get(name)) for name in it] for it in wanted]
@@ -48,7 +49,8 @@ def _start(
 
 def _sums(baseline: Baseline, crosses: list[list[Factor]], whole: Batch) -> tuple[CellSums, ...]:
     def of(batch: Batch) -> tuple[CellSums, ...]:
-        amounts = cell_amounts(baseline.outcome.weights(batch), np.vstack(baseline.signals(batch, True)))
+        signals, expected = baseline.outcome.signals(batch), baseline.expected(batch, learned=True)
+        amounts = cell_amounts(baseline.outcome.weights(batch), np.vstack([signals, signals - expected]))
         keys = fold_keys(batch)
         return tuple(CellSums.of(it, keys, amounts) for it in cell_hashes(crosses, batch.columns))
 

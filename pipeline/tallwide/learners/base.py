@@ -134,7 +134,8 @@ class FitContext:
 
     @property
     def block_rows(self) -> int:
-        usual = block_rows(len(self.recipe.feature_columns), len(self.spec.target.classes))
+        shape = len(self.recipe.feature_columns), len(self.spec.target.classes)
+        usual = block_rows(*shape, bool(self.model.gradient_sampling))
         return math.ceil((self.spec.settings.train.block_rows or usual) / (1 + self.encoder.noise.copies))
 
     @property

@@ -10,14 +10,17 @@ from tallwide.data.dataset import Dataset
 from tallwide.learners import learner
 from tallwide.learners.base import FitSpec
 from tallwide.learners.trees.parameters import suits_gradient_sampling, xgboost_parameters
+from tallwide.learners.trees.search import affordable_rounds, round_work
 from tallwide.planning.plan import Plan
 from tallwide.preprocess.numbers import MAX_CUTS
+from tallwide.sizes import block_rows
 
 TREE_SIZES_FROM = 50_000
 SAMPLED_CLASSES = 5
 _EVERY_COLUMN = {"colsample_bytree": 1.0, "colsample_bynode": 1.0}
 _FOR_SAMPLED_ROWS = {"min_child_weight": 0.01, "reg_lambda": 1.0, "max_delta_step": 0.7}
 """The hard rows that are left weigh little, and a long step would go wrong on those left out."""
+_RATE_TIMES_ROUNDS = 8
 _ROWS_IN_A_LEAF = 3_000
 _SMALL, _MEDIUM, _LARGER, _MOST_LEAVES = 10, (24, 255), 6, 1_023
 _BINS_FOR_A_TREE, _ROWS_FOR_THOSE, _LEAST_BINS = 8_000, 50_000, 22
@@ -36,14 +39,31 @@ def choose_tree_sizes(spec: FitSpec, dataset: Dataset) -> Plan:
     medium = round(np.clip(_rows_for_a_tree(spec, rows) / _ROWS_IN_A_LEAF, *_MEDIUM))
     leaves = {"small": _SMALL, "medium": medium, "large": min(_LARGER * medium, _MOST_LEAVES)}
     given: Any = model.tree_sizes if isinstance(model.tree_sizes, dict) else {}
-    sizes = {size: _leaf_wise(spec, rows, count) | given.get(size, {}) for size, count in leaves.items()}
+    haste = max(_least_rate(spec, rows, medium) / _rate(rows, medium), 1)
+    sizes = {
+        size: _leaf_wise(spec, it, haste * _rate(rows, it)) | given.get(size, {})
+        for size, it in leaves.items()
+    }
     sizes = {size: {name: it for name, it in own.items() if name not in fixed} for size, own in sizes.items()}
     return Plan.of("model.tree_sizes", sizes, "the table is large")
 
 
-def _leaf_wise(spec: FitSpec, rows: int, leaves: int) -> dict[str, Any]:
+def _rate(rows: int, leaves: int) -> float:
     """The more rows a leaf has, the less noise it learns, and the higher the rate can be."""
-    rate = 0.2 * (rows / leaves / 2_500) ** 0.25 * min(rows / 500_000, 1) ** 0.15
+    return 0.2 * (rows / leaves / 2_500) ** 0.25 * min(rows / 500_000, 1) ** 0.15
+
+
+def _least_rate(spec: FitSpec, rows: int, leaves: int) -> float:
+    """Where rounds are dear there will be few, and they must still get there."""
+    classes, columns = len(spec.target.classes), len(spec.predictors.names)
+    held = min(rows, block_rows(columns, classes, classes >= SAMPLED_CLASSES))
+    sampled = 2 * held if classes >= SAMPLED_CLASSES else 0
+    bins = int(min(MAX_CUTS * columns, max(_room_for_bins(spec, rows), _LEAST_BINS * columns)))
+    work = round_work(held, columns, bins, classes if classes > 2 else 1, leaves, sampled)
+    return _RATE_TIMES_ROUNDS / affordable_rounds(work, spec.settings.model.effort)
+
+
+def _leaf_wise(spec: FitSpec, leaves: int, rate: float) -> dict[str, Any]:
     classes, columns = len(spec.target.classes), len(spec.predictors.names)
     share = np.clip(2 / math.sqrt(columns), 0.2, 0.7) if classes >= SAMPLED_CLASSES else 0.7
     return {
@@ -52,7 +72,9 @@ def _leaf_wise(spec: FitSpec, rows: int, leaves: int) -> dict[str, Any]:
         "max_depth": 20,
         "learning_rate": float(f"{np.clip(rate, 0.08, 0.5):.2g}"),
         "colsample_bytree": 1.0,
-        "colsample_bynode": round(float(share), 2) if columns > 3 and leaves > _SMALL else 1.0,
+        "colsample_bynode": round(float(share), 2)
+        if columns > 3 and (leaves > _SMALL or classes >= SAMPLED_CLASSES)
+        else 1.0,
     }
 
 
@@ -70,8 +92,7 @@ def choose_sampling(spec: FitSpec, dataset: Dataset) -> Plan:
 
 def choose_bins(spec: FitSpec, dataset: Dataset) -> Plan:
     """With few rows for a tree and many columns, the time would go on searching the bins."""
-    model, rows = spec.settings.model, _rows_for_a_tree(spec, _training_rows(spec, dataset))
-    room = _BINS_FOR_A_TREE * max(rows / _ROWS_FOR_THOSE, 1)
+    model, room = spec.settings.model, _room_for_bins(spec, _training_rows(spec, dataset))
     numbers = [name for name, kind in spec.predictors.kinds.items() if kind == "number"]
     if not model.tree_sizes or "max_bin" in model.params or len(numbers) * MAX_CUTS <= room:
         return Plan()
@@ -80,6 +101,10 @@ def choose_bins(spec: FitSpec, dataset: Dataset) -> Plan:
     if bins == MAX_CUTS:
         return Plan()
     return Plan.of("model.params", model.params | {"max_bin": bins}, "defaults for a table of this size")
+
+
+def _room_for_bins(spec: FitSpec, rows: int) -> float:
+    return _BINS_FOR_A_TREE * max(_rows_for_a_tree(spec, rows) / _ROWS_FOR_THOSE, 1)
 
 
 def _distinct_values(sample: Batch) -> np.ndarray:

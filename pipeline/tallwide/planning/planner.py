@@ -102,25 +102,24 @@ def plan_by_pilots(spec: FitSpec, dataset: Dataset) -> Plan:
     pilots = Pilots(spec, downsampled(spec.updated(plan.values), dataset)[0])
     if ask.time:
         plan |= choose_time_features(spec, pilots)
-    if ask.crosses:
-        plan |= choose_crosses(spec.updated(plan.values), pilots.dataset)
     # With many classes and rows, a pilot would cost as much as a good part of the fit.
     is_dear = len(spec.target.classes) >= SAMPLED_CLASSES and pilots.rows >= TREE_SIZES_FROM
-    if is_dear or not pilots.have_enough_rows:
-        return plan
     pilot = pilot_spec(spec.updated(plan.values), pilots.sample)
     plain, smooth = (pilot.updated({"model.trend": it}) for it in (False, True))
-    pilot, screens = (
-        smooth if ask.start_with_trend else plain,
-        ask.predictors and is_worth_screening(pilot, pilots),
+    pilot, may_pilot = smooth if ask.start_with_trend else plain, not is_dear and pilots.have_enough_rows
+    tries_trend, screens = (
+        may_pilot and ask.trend,
+        may_pilot and ask.predictors and is_worth_screening(pilot, pilots),
     )
     # These first fits do not depend on each other, so they run side by side.
     screening = [partial(suspect_predictors, plain, pilots.sample, pilots.size, pilots.rows)] * screens
-    first = [plain, smooth] if ask.trend else [pilot] * screens
+    first = [plain, smooth] if tries_trend else [pilot] * screens
     suspects = pilots.run([(it, pilots.size) for it in first], *screening)
-    if ask.trend:
+    if tries_trend:
         plan |= choose_trend(pilots.fits([plain, smooth]))
         pilot = smooth if plan.values["model.trend"] else pilot
+    if ask.crosses:
+        plan |= choose_crosses(spec.updated(plan.values), pilots.dataset)
     if screens:
         crossed = {name for it in spec.updated(plan.values).settings.model.crosses or [] for name in it}
         plan |= choose_predictors(pilot, [it for it in suspects[0] if it not in crossed], pilots)

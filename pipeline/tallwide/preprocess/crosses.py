@@ -1,7 +1,7 @@
 """Crosses: the rows that share a value, a range or a span of time in each of a few columns form a cell.
 
-Trees need a split for every cell to learn its level, and then have few rows for each. A cross hands them three
-things: the cell's mean outcome, its mean error under a quick model without crosses, and its number of rows.
+Trees need a split for every cell to learn its level, and then have few rows for each. A cross hands them
+the cell's mean outcome, its mean error under a quick model without crosses, and its number of rows.
 """
 
 from collections.abc import Mapping, Sequence

@@ -18,7 +18,7 @@ from tallwide.settings.schema import Settings
 from tallwide.sizes import gathered_rows
 from tallwide.summaries import merge_all
 
-_TREE_VISITS = 60_000_000
+_TREE_VISITS = 20_000_000
 _SLOW = 1_000
 """The trees that a learner with options of its own may cost as much as."""
 _LEAST_ROWS, _MOST_ROWS = 1_000, 20_000

@@ -52,8 +52,7 @@ class Baseline:
         outcome = OutcomePlan.of(encoder.target, batch.take(rows.positions(batch.keys, batch.coordinates)))
         return cls(recipe, Trees([segment.trees], base, link), outcome, gains)
 
-    def signals(self, batch: Batch, learned: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' outcomes as signals, and the errors in those."""
+    def expected(self, batch: Batch, learned: bool) -> np.ndarray:
+        """Its predictions, as the outcome's signals."""
         features = self.recipe.encode(batch.columns, len(batch), fold_keys(batch) if learned else None)
-        signals = self.outcome.signals(batch)
-        return signals, signals - self.outcome.expected_signals(self.trees.predict(features))
+        return self.outcome.expected_signals(self.trees.predict(features))

@@ -74,7 +74,8 @@ def _growers(context: FitContext) -> Dataset:
     rows = encoder.recipe.outcome.rows
     few = rows <= min(_ONE_WORKER_ROWS, _ONE_WORKER_CELLS / len(encoder.columns), context.block_rows)
     held = rows / context.block_count * (1 + encoder.noise.copies)
-    size = held * block_row_bytes(len(encoder.recipe.feature_columns), len(encoder.target.classes))
+    shape = len(encoder.recipe.feature_columns), len(encoder.target.classes)
+    size = held * block_row_bytes(*shape, bool(context.model.gradient_sampling))
     room = min(it.memory_limit or math.inf for it in dataset.workers.infos)
     fits_here = dataset.workers.ours and IDLE_WORKER_BYTES + _PEAK_OVER_BLOCK * size < 0.9 * room
     alone = few or fits_here or needs_one_worker(xgboost_parameters(context.model))

@@ -9,6 +9,7 @@ import numpy as np
 import xgboost
 
 from tallwide.data.batch import Rows, Selection, transposed
+from tallwide.execution.memory import release_freed_memory
 from tallwide.execution.spill import SpillFile
 from tallwide.learners.base import Encoder
 from tallwide.learners.links import Link
@@ -141,6 +142,8 @@ def hold_block(
 
     Validation rows have no `form`.
     """
+    if sum(it.nbytes_on_disk for it in pieces) > BATCH_BYTES:
+        release_freed_memory()
     boosters = [load_booster(segment, threads) for segment in segments or []]
     encoded = [(piece, index) for piece in pieces for index, part in piece if part == "features"]
     if not encoded:

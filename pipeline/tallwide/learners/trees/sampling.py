@@ -1,13 +1,15 @@
 """Gradient-based sampling for many classes: each class's trees grow on the rows that it still gets wrong.
 
-A row is drawn with a chance that follows its gradient, and weighs the inverse of that chance, so sums keep their
-expected values (Ibragimov and Gusev, 2019). The draw comes from the row's key, and lasts for one segment.
+A row is drawn with a chance that follows its gradient, and weighs the inverse of that chance, so sums keep
+their expected values (Ibragimov and Gusev, 2019). The draw comes from the row's key, and lasts for a segment.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ import xgboost
 from pydantic_core import from_json, to_json
 from xgboost import collective
 
+from tallwide.data.batch import transposed
 from tallwide.hashing import uniform
 from tallwide.learners.trees.duplicates import in_powers_of_two
 from tallwide.learners.trees.matrix import Block, using_threads
@@ -69,28 +72,25 @@ def grow_on_samples(
 ) -> tuple[Segment, int]:
     """As `Grower.grow`, but `stops` is asked only at the end. Also returns the rows that a round visited."""
     parameters, classes = grower.for_xgboost(rounds, block, threads), block.margins.shape[1]
-    powers = np.ascontiguousarray(np.exp(block.margins - block.margins.max(axis=1, keepdims=True)).T)
+    powers = transposed(block.margins)
+    np.exp(np.subtract(powers, powers.max(axis=0), out=powers), out=powers)
     totals = np.zeros(len(block.labels))
     for each in powers:
         totals += each
     at_start = totals.copy()
-    draws, trees, visited = uniform(block.keys, "gradient", parameters["seed"]).astype(np.float32), {}, 0
+    draws, visited = uniform(block.keys, "gradient", parameters["seed"]).astype(np.float32), 0
+    trees: dict[int, list[Any]] = {}
     # Workers that grow together must keep in step, and XGBoost's channel belongs to one thread.
     alone = not collective.is_distributed()
-    own = parameters | _PLAIN | {"nthread": 1 if alone else threads, "eval_metric": "rmse"}
-    with (
-        ThreadPoolExecutor(threads, initializer=partial(xgboost.set_config, nthread=1)) as pool,
-        using_threads(threads),
-    ):
-        apply: Any = pool.map if alone else map
+    own: dict[str, Any] = parameters | _PLAIN | {"nthread": 1 if alone else threads, "eval_metric": "rmse"}
+    own["max_cached_hist_node"] = max(2, 2 * own["max_cached_hist_node"] // min(classes, _CLASSES_AT_ONCE))
+    with _by_class(threads if alone else 0) as apply, using_threads(threads):
         for group in np.array_split(np.arange(classes), -(-classes // _CLASSES_AT_ONCE)):
-            drawn = list(apply(partial(_draw, block, powers, at_start, draws, own), group.tolist()))
+            drawn = apply(partial(_draw, block, powers, at_start, draws, own), group.tolist())
             samples = {at: it for at, (it, _) in zip(group.tolist(), drawn, strict=True) if it}
             visited += sum(size for _, size in drawn)
             for index in range(len(rounds)):
-                changes = list(
-                    apply(partial(_ClassSample.add_tree, totals=totals, index=index), samples.values())
-                )
+                changes = apply(partial(_ClassSample.add_tree, totals=totals, index=index), samples.values())
                 for sample, change in zip(samples.values(), changes, strict=True):
                     # A merged row may be there twice, and must change its total once.
                     totals[sample.rows] += change
@@ -104,6 +104,19 @@ def grow_on_samples(
         else:
             stops(booster, rounds.stop)
     return Segment.of(booster), visited
+
+
+@contextmanager
+def _by_class(threads: int) -> Iterator[Callable[..., list[Any]]]:
+    """A `map` that gives each position the same thread every time, since XGBoost's caches are by thread."""
+
+    def apply(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return [it.result() for it in [pool.submit(function, it) for pool, it in zip(cycle(pools), items)]]
+
+    with ExitStack() as stack:
+        one_thread = partial(xgboost.set_config, nthread=1)
+        pools = [stack.enter_context(ThreadPoolExecutor(1, initializer=one_thread)) for _ in range(threads)]
+        yield apply if pools else lambda function, items: list(map(function, items))
 
 
 def _draw(

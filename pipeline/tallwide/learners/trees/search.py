@@ -17,8 +17,8 @@ _USUAL_WORK = float(os.environ.get("USUAL", 16))
 """By now the price has doubled, and it rises ever faster."""
 _LEAST_STAKE = 0.02
 _SLOWER = 0.5
-_WORK_POWER = float(os.environ.get("WP", 0.5))
-"""Small trees learn at a higher rate, which flatters them at first and costs accuracy in the end."""
+_FIRST_TRIAL_ROUNDS = 16
+_WORTH_A_CHANGE = float(os.environ.get("HY", 1.3))
 _NEIGHBOURS = {"small": ["medium"], "medium": ["large", "small"], "large": ["medium"]}
 
 
@@ -28,17 +28,24 @@ class Trial:
 
     rounds: int
     loss: float
-    best_loss: float
     work: float
 
 
-def round_work(rows: int, features: int, bins: int, outputs: int, leaves: int, sampled_rows: int) -> float:
+def crosses_work(rows: int, crosses: int) -> float:
+    """Of choosing and learning them."""
+    return (8e9 + 1_000 * rows * crosses) / _VISITS_IN_A_UNIT if crosses else 0
+
+
+def round_work(rows: int, features: int, bins: int, outputs: int, leaves: float, sampled_rows: int) -> float:
     """A tree reads each row once for every level, and searches every bin for each leaf."""
-    visits = (sampled_rows or rows * outputs) * (10 + features) * math.log2(
-        leaves
-    ) + 50 * leaves * bins * outputs
-    # Trees that grew on samples must then score every row.
-    return (visits + (40 * rows * outputs if sampled_rows else 0)) / _VISITS_IN_A_UNIT
+    grown = sampled_rows or rows * outputs
+    visits = grown * (10 + features) * math.log2(leaves) + 50 * leaves * bins * outputs
+    # Samples must be binned, and their trees must then score every row.
+    return (visits + (8 * grown * features + 40 * rows * outputs if sampled_rows else 0)) / _VISITS_IN_A_UNIT
+
+
+def affordable_rounds(work: float, effort: float) -> float:
+    return effort * _USUAL_WORK / work
 
 
 class TreeSearch:
@@ -47,60 +54,59 @@ class TreeSearch:
     def __init__(
         self,
         sizes: Mapping[str, dict[str, Any]],
-        grow: Callable[[dict[str, Any]], Trial | None],
+        grow: Callable[[dict[str, Any], bool], Trial | None],
         constant_loss: float | None,
         effort: float,
+        spent: float,
     ) -> None:
-        """`grow` adds a stage, and returns `None` if there is no room for one."""
+        """`grow` adds a usual or a short stage, or returns `None` for lack of room. `spent` is earlier work."""
         self._sizes, self._grow, self._constant_loss, self._effort = sizes, grow, constant_loss, effort
         self._trials: list[Trial] = []
-        self._slowed_at: int | None = None
-        self._ended = False
+        self._spent, self._rate, self._ended = spent, 1.0, False
 
     def run(self, size: str) -> None:
-        self._stage(size)
-        before, due = self._stage(size), dict.fromkeys(self._sizes, 0)
+        before, due = self._stage(size), dict.fromkeys(self._sizes, _FIRST_TRIAL_ROUNDS)
         while not self._ended:
             other = min(_NEIGHBOURS[size], key=due.__getitem__)
-            if due[other] > len(self._trials) or self._slowed_at or self._sizes[other] == self._sizes[size]:
+            if due[other] > self._rounds or self._rate < 1 or self._sizes[other] == self._sizes[size]:
                 before = self._stage(size)
                 continue
-            tried, after = self._stage(other), self._stage(size)
+            tried, after = self._stage(other, usual=False), self._stage(size)
             # Gains fall by a steady factor, so the usual size would have gained the geometric mean.
-            if tried > math.sqrt(max(before, 0) * max(after, 0)):
+            if tried > _WORTH_A_CHANGE * math.sqrt(max(before, 0) * max(after, 0)) and self._rate == 1:
                 size, other, after = other, size, self._stage(other)
-            before, due[other] = after, 2 * len(self._trials)
+            before, due[other] = after, 2 * self._rounds
 
-    def _stage(self, size: str) -> float:
+    @property
+    def _rounds(self) -> int:
+        return sum(it.rounds for it in self._trials)
+
+    def _stage(self, size: str, usual: bool = True) -> float:
         """Returns the gain for the work."""
         parameters = dict(self._sizes[size])
-        if self._slowed_at and "learning_rate" in parameters:
-            parameters["learning_rate"] *= _SLOWER
-        if self._ended or (trial := self._grow(parameters)) is None:
+        if "learning_rate" in parameters:
+            parameters["learning_rate"] *= self._rate
+        if self._ended or (trial := self._grow(parameters, usual)) is None:
             self._ended = True
             return 0
-        gain = self._trials[-1].loss - trial.loss if self._trials else 0
+        before, self._spent = self._trials[-1].loss if self._trials else math.inf, self._spent + trial.work
         self._trials.append(trial)
         if os.environ.get("TRACE"):
             print(
                 size,
                 parameters.get("learning_rate"),
                 trial,
-                f"{sum(it.work for it in self._trials):.1f}",
+                f"{self._spent:.1f}",
                 file=open("/tmp/trace", "a"),
             )
-        if self._gains_too_little(self._trials[-3:]) and len(self._trials) - (self._slowed_at or 1) >= 2:
-            # Smaller steps may still find something where large ones only add noise.
-            self._ended = bool(self._slowed_at) or self._is_dear()
-            self._slowed_at = len(self._trials)
-        return gain / trial.rounds / (trial.work / trial.rounds) ** _WORK_POWER
+        if usual and not before - trial.loss > self._price(abs(trial.loss)) * trial.work:
+            # Shorter steps may still find something, where long ones add as much noise as they take away.
+            self._ended = self._rate < 1 or self._spent > self._effort * _USUAL_WORK
+            self._rate = _SLOWER
+        return (before - trial.loss) / trial.work
 
-    def _gains_too_little(self, latest: list[Trial]) -> bool:
-        loss, spent = abs(latest[-1].best_loss), sum(it.work for it in self._trials) / self._effort
+    def _price(self, loss: float) -> float:
+        """What a unit of work must gain."""
         gain = 0.1 * loss if self._constant_loss is None else self._constant_loss - loss
-        price = _PRICE * min(loss, max(gain, _LEAST_STAKE * loss)) * (1 + (spent / _USUAL_WORK) ** 4)
-        cost = price * sum(it.work for it in latest[1:]) / self._effort
-        return not latest[0].best_loss - latest[-1].best_loss > cost
-
-    def _is_dear(self) -> bool:
-        return sum(it.work for it in self._trials) > self._effort * _USUAL_WORK / 2
+        at_stake = min(loss, max(gain, _LEAST_STAKE * loss))
+        return _PRICE * at_stake * (1 + (self._spent / self._effort / _USUAL_WORK) ** 4) / self._effort

@@ -18,13 +18,14 @@ from tallwide.learners.trees.matrix import BlockForm
 from tallwide.learners.trees.objective import Objective
 from tallwide.learners.trees.predictor import BaseMargin
 from tallwide.learners.trees.schedule import Schedule, between, expanded, parameters_of, total_rounds
-from tallwide.learners.trees.search import TreeSearch, Trial, round_work
+from tallwide.learners.trees.search import TreeSearch, Trial, crosses_work, round_work
 from tallwide.learners.trees.segments import Grower, Segment
 from tallwide.sizes import MOST_BLOCK_ROWS, gathered_rows
 
 _ROUNDS_WITHOUT_VALIDATION = 100
 _ROUNDS_PER_BLOCK, _ROUNDS_PER_CHECKPOINT = 25, 50
 _AFTER_A_TREND = 4
+_SEARCH_INTERVAL, _MOST_STAGE_WORK = 4, 2.5
 
 
 class BoostingSteps:
@@ -63,11 +64,15 @@ class BoostingSteps:
                 self._step(stop - start, parameters_of(between(schedule, start, stop)[0]))
 
     def search(self) -> None:
-        context, size = self._context, "small" if self._base.trend else "medium"
+        context = self._context
         if self._sizes:
+            # What large trees learn wrongly stays, so small ones go first. But they misjudge crosses' worth.
+            size = "medium" if context.recipe.crosses and not self._base.trend else "small"
             # A table of many blocks has more to teach, and its user expects a longer wait.
             effort = context.model.effort * math.sqrt(max(context.recipe.outcome.rows / MOST_BLOCK_ROWS, 1))
-            TreeSearch(self._sizes, self._try_stage, self._objective.constant_loss, effort).run(size)
+            effort /= _AFTER_A_TREND if self._base.trend else 1
+            spent = crosses_work(context.recipe.outcome.rows, len(context.recipe.crosses))
+            TreeSearch(self._sizes, self._try_stage, self._objective.constant_loss, effort, spent).run(size)
         else:
             self._stop_early()
         needed = context.block_count if context.spec.settings.train.rows == "all" else 1
@@ -98,27 +103,28 @@ class BoostingSteps:
         while self._has_room() and not self.state.stopping.stalled:
             self._step(self._length, {}, max(1, min(10, round(0.6 / rate))), may_stop)
 
-    def _try_stage(self, parameters: dict[str, Any]) -> Trial | None:
-        """Stages lengthen as gains shrink, so that each still shows above the noise."""
+    def _try_stage(self, parameters: dict[str, Any], usual: bool) -> Trial | None:
         if not self._has_room():
             return None
-        context, done, given = (
-            self._context,
-            total_rounds(self._schedule),
-            parameters | self._grower.parameters,
-        )
-        rounds = max(4, done // 3) if self._sampled else max(8, done // 5)
-        rounds = self._length if context.block_count > 1 and not self._sampled else min(rounds, self._length)
-        # The search's patience is in stages, so a low rate that the job sets needs longer ones.
-        rounds = min(
-            round(rounds * max(1, 0.1 / self._grower.parameters.get("learning_rate", 1))), self._length
-        )
-        self._step(rounds, parameters, 4)
-        recipe, stopping, rounds = context.recipe, self.state.stopping, self._segments[-1].rounds
+        self._step(self._stage_rounds(parameters, usual), parameters, _SEARCH_INTERVAL)
+        rounds = self._segments[-1].rounds
+        return Trial(rounds, self.state.stopping.loss, rounds * self._round_work(parameters))
+
+    def _stage_rounds(self, parameters: dict[str, Any], usual: bool) -> int:
+        """Stages lengthen as gains shrink, so that each still shows above the noise."""
+        if self._context.block_count > 1 and not self._sampled:
+            return self._length
+        done, least = total_rounds(self._schedule), 4 if self._sampled else 8
+        rounds = max(least, min(done / (3 if self._sampled else 5), _MOST_STAGE_WORK / self._round_work(parameters)))
+        # A low rate that the job sets needs longer.
+        rounds *= max(1, 0.1 / self._grower.parameters.get("learning_rate", 1))
+        return min(max(4, int(rounds if usual else rounds / 2)), self._length)
+
+    def _round_work(self, parameters: dict[str, Any]) -> float:
+        recipe, given = self._context.recipe, parameters | self._grower.parameters
         leaves = max(2, min(given.get("max_leaves") or math.inf, 2 ** (given.get("max_depth") or 10)))
         shape = len(recipe.cuts), sum(map(len, recipe.cuts)), len(self._base.constant)
-        work = round_work(recipe.outcome.rows // context.block_count, *shape, leaves, self.state.sampled_rows)
-        return Trial(rounds, stopping.loss, stopping.best_loss, rounds * work)
+        return round_work(recipe.outcome.rows // self._context.block_count, *shape, leaves, self.state.sampled_rows)
 
     def _step(
         self, rounds: int, parameters: dict[str, Any], interval: int = 0, may_stop: bool = False
