@@ -44,7 +44,9 @@ def public_table(folder: Path, name: str, seed: int) -> pd.DataFrame:
 
 def one_split(frame: pd.DataFrame, target: str, classify: bool) -> dict[str, float]:
     result = tallwide.train(frame, target, split_column="split")
-    peers = {library: test_loss(library, frame, target, classify) for library in ("xgboost", "lightgbm")}
+    peers = {
+        it.partition("-")[0]: test_loss(it, frame, target, classify) for it in ("xgboost-6", "lightgbm-31")
+    }
     inside = result.domain["inside"]["rows"] / result.rows["test"]
     return {
         "tallwide": next(iter(result.metrics.values())),

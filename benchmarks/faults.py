@@ -32,7 +32,6 @@ max_depth = 4
 trend = false
 [train]
 predictors = "all"
-max_rows = false
 block_rows = 80_000
 [cluster]
 hang_seconds = 4

@@ -116,6 +116,7 @@ if __name__ == "__main__":
     for is_generated, group in pd.DataFrame(rows).groupby(lambda at: rows[at]["kind"] == "generated"):
         slow = group[group.peer_seconds >= 10]
         print(
-            f"{'Generated' if is_generated else 'Real'} tables: loss {geometric_mean(group.loss_ratio):.3f} of the "
-            f"best peer's; {geometric_mean(slow.speed):.2f}x on the {len(slow)} where it takes 10 s or more."
+            f"{'Generated' if is_generated else 'Real'} tables: "
+            f"loss {geometric_mean(group.loss_ratio):.3f} of the best peer's; "
+            f"{geometric_mean(slow.speed):.2f}x on the {len(slow)} where it takes 10 s or more."
         )

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import tallwide
+from conftest import make_frame
 from tallwide.operations.champion import Champion
 from tallwide.operations.profile import Profile
 from tallwide.operations.store import model_folder
@@ -57,3 +58,9 @@ def test_settings_that_came_after_a_stores_release_do_not_count_as_changes():
     champion = Champion.load(model_folder(old))
     assert "entity" not in champion.manifest["settings"]["split"]
     assert champion.settings["split"].keys() == Settings().public()["split"].keys()
+
+
+def test_a_plan_with_retired_choices_still_runs(tmp_path):
+    stages = "schedule = [{rounds = 3, max_depth = 2, refit_leaves = true}, {rounds = 2}]"
+    (tmp_path / "plan.toml").write_text(f"[model]\nrefit_leaves = true\nwarmup_rounds = 3\n{stages}\n")
+    assert tallwide.train(make_frame(300), "y", config=tmp_path / "plan.toml").learner["rounds"] == 5

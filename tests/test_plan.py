@@ -140,9 +140,9 @@ def test_a_retrained_version_is_fitted_again_from_its_plan(again, tmp_path):
 
 
 def test_one_setting_leaves_the_pilots_choices_alone():
-    frame = make_frame(3000).join(pd.DataFrame(np.random.default_rng(1).random((3000, 6))).add_prefix("x"))
+    frame = make_frame(3000).join(pd.DataFrame(np.random.default_rng(1).random((3000, 26))).add_prefix("x"))
     free = values(tallwide.train(frame, "y", **NO_IMPORTANCE))
-    assert free["model.trend"] and len(free["train.predictors"]) < 10
+    assert free["model.trend"] and len(free["train.predictors"]) < 20
     for key, value in {
         "model.max_depth": 3,
         "model.params.gamma": 0.1,
@@ -150,7 +150,7 @@ def test_one_setting_leaves_the_pilots_choices_alone():
         "model.rounds": 9,
     }.items():
         fixed = values(tallwide.train(frame, "y", **NO_IMPORTANCE, **{key: value}))
-        assert all(fixed[it] == free[it] for it in ("model.trend", "train.predictors", "train.max_rows"))
+        assert all(fixed[it] == free[it] for it in ("model.trend", "train.predictors", "model.crosses"))
         assert key not in fixed
 
 
@@ -158,7 +158,7 @@ def test_parameters_leave_downsampling_on():
     draw = np.random.default_rng(0)
     frame = pd.DataFrame({"x": draw.random(560_000), "y": draw.random(560_000) < 0.01})
     model = {"rounds": 2, "trend": False, "params": {"gamma": 0.1}}
-    result = tallwide.train(frame, "y", model=model, train={"max_rows": False}, **NO_IMPORTANCE)
+    result = tallwide.train(frame, "y", model=model, **NO_IMPORTANCE)
     assert result.rows_used == pytest.approx(254_500, rel=0.01) and values(result)["train.majority"] > 15
     assert result.model.predict(frame[:1000]).iloc[:, 2].mean() == pytest.approx(0.01, rel=0.05)
 
@@ -190,7 +190,13 @@ def test_a_schedule_is_followed_and_the_other_settings_override_it(tmp_path):
         ({"model": {"schedule": [{"max_depth": 2}]}}, "model.schedule.rounds"),
         ({"model": {"kind": "forest", "schedule": [{"rounds": 2}]}}, "for the boosted learner"),
         ({"model": {"members": [{"params": {"max_dept": 2}}]}}, "max_dept"),
-        ({"model": {"refit_leaves": True, "params": {"monotone_constraints": {"a": 1}}}}, "refit_leaves"),
+        ({"model": {"crosses": [{"color": "value"}]}}, "Did you mean 'colour'"),
+        ({"model": {"crosses": [{"colour": "day"}]}}, "can only be by 'value'"),
+        (
+            {"model": {"crosses": [{"a": "range"}], "params": {"monotone_constraints": {"a": 1}}}},
+            "constraints",
+        ),
+        ({"model": {"gradient_sampling": True}}, "three or more classes"),
     ],
 )
 def test_a_bad_edit_is_named(settings, message):
@@ -227,10 +233,7 @@ def test_help_shows_the_keywords_with_their_types():
 
 
 STAGES = st.lists(
-    st.fixed_dictionaries(
-        {"rounds": st.integers(1, 9), "max_depth": st.integers(1, 3)},
-        optional={"refit_leaves": st.just(True)},
-    ),
+    st.fixed_dictionaries({"rounds": st.integers(1, 9), "max_depth": st.integers(1, 3)}),
     min_size=1,
 )
 
@@ -238,11 +241,7 @@ STAGES = st.lists(
 @given(STAGES, st.integers(1, 40))
 def test_a_schedule_survives_being_cut_and_abridged(stages, cut):
     def each_round(stages):
-        return [
-            (it["max_depth"], index == it["rounds"] - 1 and "refit_leaves" in it)
-            for it in stages
-            for index in range(it["rounds"])
-        ]
+        return [it["max_depth"] for it in stages for _ in range(it["rounds"])]
 
     assert schedule.expanded(schedule.abridged(stages), None) == stages
     assert each_round(schedule.between(stages, 0, cut) + schedule.between(stages, cut, 10**6)) == each_round(

@@ -47,10 +47,10 @@ def test_frames_tables_and_files_give_one_model(tmp_path):
     [
         (3000, False, {}, lambda plan, result: plan["train.folds"] == 5),
         (
-            400_000,
+            100_000,
             False,
             {},
-            lambda plan, result: plan["train.max_rows"] and plan["model.schedule"] and result.left_out,
+            lambda plan, result: plan["model.crosses"] and plan["model.schedule"] and result.left_out,
         ),
         (
             620_000,
@@ -59,11 +59,14 @@ def test_frames_tables_and_files_give_one_model(tmp_path):
             lambda plan, result: plan["train.majority"] and result.learner["blocks"] > 1,
         ),
     ],
-    ids=["averaged members", "a row limit, screening and tree sizes", "downsampling and blocks"],
+    ids=["averaged members", "crosses, screening and tree sizes", "downsampling and blocks"],
 )
 def test_test_rows_teach_nothing(rows, rare, settings, reaches):
     frame = make_frame(rows).assign(side=np.where(np.arange(rows) % 10, "train", "test"))
-    frame = frame.join(pd.DataFrame(np.random.default_rng(1).random((rows, 3))).add_prefix("noise"))
+    draw = np.random.default_rng(1)
+    frame = frame.join(pd.DataFrame(draw.random((rows, 3 if rare else 26))).add_prefix("noise"))
+    frame["shop"] = draw.integers(0, 500, rows)
+    frame["y"] += 0 if rare else draw.normal(0, 0.4, 500)[frame.shop]
     frame["y"] = frame.y > 3.6 if rare else frame.y
     spoiled = frame.copy()
     spoiled.loc[frame.side == "test", ["a", "b", "colour", "y"]] = [
@@ -264,3 +267,23 @@ def test_later_rows_decide_whether_time_stays(lasting):
     # The test rows cross New Year, which training never saw.
     assert "at (month)" in result.time_left_out
     assert result.metrics["rmse"] < (0.5 if lasting else 1.03) * timeless.metrics["rmse"]
+
+
+def test_screening_keeps_a_column_that_decides_a_rare_segment():
+    draw = np.random.default_rng(0)
+    frame = pd.DataFrame(draw.standard_normal((150_000, 32), np.float32)).add_prefix("x")
+    frame["y"] = (
+        3 * frame.x0 + np.where(frame.x1 > 2.9, 4 * np.sign(frame.x2), 0) + draw.normal(size=len(frame))
+    )
+    result = tallwide.train(frame, "y", model={"rounds": 2}, importance={"columns": 0})
+    assert {"x0", "x2"} <= set(result.predictors) and len(result.left_out) > 10
+
+
+def test_a_small_table_starts_no_process_and_gives_the_clusters_model(shared_client, monkeypatch):
+    frame = make_frame()
+    with shared_client.as_current():
+        on_cluster = tallwide.train(frame, "y")
+    monkeypatch.setattr("subprocess.Popen", None)
+    monkeypatch.setattr("tallwide.execution.session._callers_client", lambda: None)
+    here = tallwide.train(frame, "y")
+    pd.testing.assert_frame_equal(*(it.model.predict(frame) for it in (here, on_cluster)), check_exact=True)

@@ -21,7 +21,7 @@ from tallwide.preprocess.recipe import Recipe
 from tallwide.trust.domain import Domain
 from tallwide.trust.intervals import Intervals
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "model.json"
 _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 

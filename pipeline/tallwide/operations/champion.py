@@ -39,10 +39,12 @@ class Champion:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """With the defaults of any settings that came after its release."""
+        """With the defaults of any settings that came after its release, and without those that have gone."""
         saved, defaults = self.manifest["settings"], Settings().public()
         return {
-            name: it | saved.get(name, {}) if isinstance(it, dict) else saved.get(name, it)
+            name: {key: saved.get(name, {}).get(key, it[key]) for key in it}
+            if isinstance(it, dict) and it
+            else saved.get(name, it)
             for name, it in defaults.items()
         }
 

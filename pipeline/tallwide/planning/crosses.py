@@ -23,6 +23,7 @@ LEAST_ROWS = 5_000
 _MOST_ROWS, _MOST_CELLS, _JUDGED_SHARE = 300_000, 10_000_000, 0.2
 _MOST_CROSSES, _MOST_SIGNALS = 8, 18
 _MOST_COLUMNS = 24
+_OF_PROGRESS, _ROWS_FOR_PROGRESS = 0.07, 20_000
 _LEAST_GAIN, _LEAST_GAIN_WITH_TREND = 0.001, 0.02
 """The quick model has no trend, and much of what it misses a trend would find."""
 _LEAST_LEVELS, _LEAST_CODES_IF_WIDE, _WIDE = 8, 256, 100
@@ -84,10 +85,11 @@ def _search(
     search = CrossSearch(
         outcome.signals(ordered), expected, outcome.weights(ordered), len(positions[0]), all_rows
     )
+    # More trees would mend much of what a model that still learns fast gets wrong, and each feature adds noise.
+    progress = baseline.progress(batch.take(positions[1][:_ROWS_FOR_PROGRESS]))
+    least = max(_LEAST_GAIN_WITH_TREND if settings.model.trend else _LEAST_GAIN, _OF_PROGRESS * progress)
     with ThreadPoolExecutor(threads) as pool:
-        chosen = search.run(
-            factors, most, _LEAST_GAIN_WITH_TREND if settings.model.trend else _LEAST_GAIN, pool.map
-        )
+        chosen = search.run(factors, most, least * len(expected), pool.map)
     return [{it.column: it.grain for it in cross} for cross in chosen], search.explained
 
 
@@ -97,7 +99,8 @@ def _factors(spec: FitSpec, names: list[str], batch: Batch) -> Iterable[CodedFac
 
     for name in names:
         kind, counts = spec.predictors.kinds[name], set[int]()
-        for grain in GRAINS[kind]:
+        # With a time split, a span is over by the time that the model is used.
+        for grain in (it for it in GRAINS[kind] if not (spec.target.serial and it in SPANS)):
             factor = Factor.of(name, grain, batch[name][:20_000], spec.predictors.zones.get(name))
             codes, cells = pd.factorize(factor.codes(batch.columns))
             hardly_repeats = kind == "number" and len(cells) > len(batch) / 2

@@ -67,7 +67,15 @@ class Questions:
             crosses=may_try_crosses(spec),
             start_with_trend=bool(model.trend),
             given=repr(
-                (steps, train.predictors, train.date_parts, train.majority, train.rows, model.crosses)
+                (
+                    steps,
+                    train.predictors,
+                    train.date_parts,
+                    train.majority,
+                    train.rows,
+                    model.crosses,
+                    spec.settings.augment,
+                )
             ),
         )
 
@@ -109,7 +117,7 @@ def plan_by_pilots(spec: FitSpec, dataset: Dataset) -> Plan:
     pilot, may_pilot = smooth if ask.start_with_trend else plain, not is_dear and pilots.have_enough_rows
     tries_trend, screens = (
         may_pilot and ask.trend,
-        may_pilot and ask.predictors and is_worth_screening(pilot, pilots),
+        may_pilot and ask.predictors and is_worth_screening(pilot),
     )
     # These first fits do not depend on each other, so they run side by side.
     screening = [partial(suspect_predictors, plain, pilots.sample, pilots.size, pilots.rows)] * screens

@@ -17,14 +17,15 @@ from tallwide.planning.plan import Plan
 
 BY_CHANCE = "no better than chance"
 _LEAST_EVIDENCE = 100
-_WIDE = int(__import__("os").environ.get("WIDE", 100))
+_WIDE = 30
+"""With fewer columns, leaving some out neither saves time nor lowers the loss."""
 _BINS = 8
 _SIGNIFICANT = 0.002
 _TIE = 0.0005
 _WORST_SHARE = 0.01
 
 
-def is_worth_screening(pilot: FitSpec, pilots: Pilots) -> bool:
+def is_worth_screening(pilot: FitSpec) -> bool:
     return len(pilot.predictors.names) >= _WIDE
 
 

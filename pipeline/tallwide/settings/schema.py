@@ -221,15 +221,17 @@ class ModelSettings(SettingsSection):
 
 class TrainSettings(SettingsSection):
     rows: Literal["auto", "all"] = "auto"
-    """`auto` uses the rows that measurably help; `all` uses every training row."""
+    """`auto` may sample a very common class down, and stop before the last block; `all` uses every training
+    row."""
     max_rows: Annotated[int, Field(ge=1)] | Literal[False] | None = None
     """The most training rows for one fit, or `false` for no limit."""
     predictors: Literal["auto", "all"] | list[str] = "auto"
-    """`auto` drops predictors that do no better than permuted copies; `all` keeps them. A list names those to
-    use, and unlike `data.columns` leaves the split as it was."""
+    """From 30 predictors, `auto` drops those that do no better than permuted copies; `all` keeps them. A list
+    names those to use, and unlike `data.columns` leaves the split as it was."""
     date_parts: dict[str, list[DatePart]] | None = None
     """The features to make from a time column: `{at = ["time", "month", "day of week", "day of year",
-    "time of day"]}`, and `hour` for whole hours. Unset, those five, less any that a time split shows to mislead."""
+    "time of day"]}`, and `hour` for whole hours. Unset, those five, less any that a time split shows to
+    mislead."""
     block_rows: int | None = Field(None, ge=100)
     """The most rows in the cluster's memory at once. Unset, about 400 MB of them."""
     max_seconds: float | None = Field(None, gt=0)

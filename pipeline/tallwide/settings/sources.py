@@ -60,12 +60,22 @@ def _read_job_file(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
     folder = path.absolute().parent
     anchor_paths(tree, folder)
+    _upgrade_plan([tree.get("model"), tree.get("blend")])
     hook = tree.get("retrain", {}).get("notify") if isinstance(tree.get("retrain"), dict) else None
     if isinstance(hook, str) and hook.startswith("./"):
         tree["retrain"]["notify"] = f"{shlex.quote(str(folder))}/{hook}"
     elif isinstance(hook, list) and hook and str(hook[0]).startswith("./"):
         hook[0] = str(folder / hook[0])
     return tree
+
+
+def _upgrade_plan(part: Any) -> None:
+    """The plans that 0.4 saved hold two choices that are no longer made."""
+    if isinstance(part, dict):
+        for name in ("refit_leaves", "warmup_rounds"):
+            part.pop(name, None)
+    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else []:
+        _upgrade_plan(inner)
 
 
 def anchor_paths(tree: dict[str, Any], folder: Path) -> None:

@@ -76,7 +76,8 @@ def _check_crosses(settings: Settings, roles: Roles) -> None:
         # A plan may name a column that the job now drops.
         if name not in roles.predictors and roles.role.get(name) != "dropped":
             raise InputError(
-                f"model.crosses names {name!r}, which is not a predictor. {suggestion(name, roles.predictors)}"
+                f"model.crosses names {name!r}, which is not a predictor. "
+                f"{suggestion(name, roles.predictors)}"
             )
         if name in roles.predictors and grain not in (grains := GRAINS[roles.kinds[name]]):
             raise InputError(

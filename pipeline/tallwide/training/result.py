@@ -12,6 +12,7 @@ from tallwide.model.scoring import EvaluationSums
 from tallwide.planning.plan import Plan
 from tallwide.planning.time_proxies import MISLEADING
 from tallwide.preprocess.calendar import DATE_PARTS
+from tallwide.preprocess.crosses import SPANS
 from tallwide.settings.schema import Settings
 from tallwide.training.provenance import reasons_left_out
 
@@ -87,6 +88,12 @@ def _notes(result: dict[str, Any], planned: Settings) -> list[str]:
         notes.append(
             f"Possible leak: {listing(result['suspects'])} alone predicts the target almost perfectly. "
             "If it is not known when predictions are made, leave it out with --drop."
+        )
+    spans = {name for it in planned.model.crosses or [] for name, grain in it.items() if grain in SPANS}
+    if spans and not planned.split.time:
+        notes.append(
+            f"The model uses the outcomes of other rows from the same hours or days of {listing(sorted(spans))}. "
+            "Future rows have no such neighbours, so expect a higher loss on them. --time-column measures it."
         )
     if why := _why_rows_went_unused(result, planned):
         notes.append(f"Used {result['rows_used']:,} of {result['rows']['train']:,} training rows: {why}.")

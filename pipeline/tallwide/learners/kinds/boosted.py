@@ -26,9 +26,8 @@ def fit(context: FitContext) -> FitResult:
     schedule, segments = steps.best()
 
     last = schedule[-1] | objective.parameters
-    details = {
-        name: last.get(name) for name in ("rounds", "max_depth", "max_leaves", "learning_rate", "objective")
-    }
+    shown = ("rounds", "max_leaves" if last.get("max_leaves") else "max_depth", "learning_rate", "objective")
+    details = {name: last.get(name) for name in shown}
     details |= {"rounds": total_rounds(schedule), "blocks": context.block_count, "trend": bool(trend)}
     details |= {"timed_out": True} if steps.state.timed_out else {}
     trees = Trees([it.trees for it in segments], base, objective.final_link)

@@ -45,14 +45,20 @@ class Baseline:
         many = {"objective": "multi:softprob", "num_class": outputs, "max_delta_step": 2.0}
         leaves = dict.fromkeys(("reg_lambda", "min_child_weight"), 1 if outputs > 1 else 10)
         rounds = range(min(_ROUNDS, max(_MOST_TREES // outputs, _LEAST_ROUNDS)))
-        segment = Grower(_TREES | leaves | (many if outputs > 1 else {}), link, 0).grow(
-            rounds, block, None, threads
-        )
-        gains = recipe.by_column(np.array(segment.gains))
+        grower, cut = Grower(_TREES | leaves | (many if outputs > 1 else {}), link, 0), 2 * len(rounds) // 3
+        segments = [grower.grow(it, block, None, threads) for it in (rounds[:cut], rounds[cut:])]
+        gains = recipe.by_column(np.sum([it.gains for it in segments], axis=0))
         outcome = OutcomePlan.of(encoder.target, batch.take(rows.positions(batch.keys, batch.coordinates)))
-        return cls(recipe, Trees([segment.trees], base, link), outcome, gains)
+        return cls(recipe, Trees([it.trees for it in segments], base, link), outcome, gains)
 
     def expected(self, batch: Batch, learned: bool) -> np.ndarray:
         """Its predictions, as the outcome's signals."""
         features = self.recipe.encode(batch.columns, len(batch), fold_keys(batch) if learned else None)
         return self.outcome.expected_signals(self.trees.predict(features))
+
+    def progress(self, batch: Batch) -> float:
+        """The share of the squared error on unseen rows that its last third of trees took away."""
+        younger = replace(self, trees=replace(self.trees, segments=self.trees.segments[:1]))
+        errors = (self.outcome.signals(batch) - it.expected(batch, learned=False) for it in (younger, self))
+        before, after = (float((it**2 * self.outcome.weights(batch)).sum()) for it in errors)
+        return 1 - after / before if before else 0.0

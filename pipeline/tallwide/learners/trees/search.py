@@ -4,21 +4,20 @@ Work is counted, never timed, so every machine makes the same choices.
 """
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 _VISITS_IN_A_UNIT = 4e9
 """A unit of work is about a second on two cores."""
-_PRICE = float(os.environ.get("PRICE", 0.001))
+_PRICE = 0.001
 """The share of the loss, or of the gain over a constant if that is less, that a unit of work must gain."""
-_USUAL_WORK = float(os.environ.get("USUAL", 16))
+_USUAL_WORK = 16
 """By now the price has doubled, and it rises ever faster."""
 _LEAST_STAKE = 0.02
 _SLOWER = 0.5
 _FIRST_TRIAL_ROUNDS = 16
-_WORTH_A_CHANGE = float(os.environ.get("HY", 1.3))
+_WORTH_A_CHANGE = 1.3
 _NEIGHBOURS = {"small": ["medium"], "medium": ["large", "small"], "large": ["medium"]}
 
 
@@ -91,14 +90,6 @@ class TreeSearch:
             return 0
         before, self._spent = self._trials[-1].loss if self._trials else math.inf, self._spent + trial.work
         self._trials.append(trial)
-        if os.environ.get("TRACE"):
-            print(
-                size,
-                parameters.get("learning_rate"),
-                trial,
-                f"{self._spent:.1f}",
-                file=open("/tmp/trace", "a"),
-            )
         if usual and not before - trial.loss > self._price(abs(trial.loss)) * trial.work:
             # Shorter steps may still find something, where long ones add as much noise as they take away.
             self._ended = self._rate < 1 or self._spent > self._effort * _USUAL_WORK

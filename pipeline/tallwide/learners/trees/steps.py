@@ -115,7 +115,9 @@ class BoostingSteps:
         if self._context.block_count > 1 and not self._sampled:
             return self._length
         done, least = total_rounds(self._schedule), 4 if self._sampled else 8
-        rounds = max(least, min(done / (3 if self._sampled else 5), _MOST_STAGE_WORK / self._round_work(parameters)))
+        rounds = max(
+            least, min(done / (3 if self._sampled else 5), _MOST_STAGE_WORK / self._round_work(parameters))
+        )
         # A low rate that the job sets needs longer.
         rounds *= max(1, 0.1 / self._grower.parameters.get("learning_rate", 1))
         return min(max(4, int(rounds if usual else rounds / 2)), self._length)
@@ -124,7 +126,9 @@ class BoostingSteps:
         recipe, given = self._context.recipe, parameters | self._grower.parameters
         leaves = max(2, min(given.get("max_leaves") or math.inf, 2 ** (given.get("max_depth") or 10)))
         shape = len(recipe.cuts), sum(map(len, recipe.cuts)), len(self._base.constant)
-        return round_work(recipe.outcome.rows // self._context.block_count, *shape, leaves, self.state.sampled_rows)
+        return round_work(
+            recipe.outcome.rows // self._context.block_count, *shape, leaves, self.state.sampled_rows
+        )
 
     def _step(
         self, rounds: int, parameters: dict[str, Any], interval: int = 0, may_stop: bool = False
