@@ -17,7 +17,7 @@ ONE_FIT = {"train": {"predictors": "all", "folds": 1}, "importance": {"columns":
 
 
 def searched(gain, effort=1):
-    """The sizes that a search grows, where `gain(size, rounds so far)` is what eight rounds take off the loss."""
+    """The sizes that a search grows, if eight rounds take `gain(size, rounds so far)` off the loss."""
     grown, loss = [], 1.0
 
     def grow(parameters, usual):

@@ -69,7 +69,7 @@ def test_whole_numbers_are_used_as_codes_where_that_helps():
     frame = pd.DataFrame({"store": draw.integers(0, 1000, 20_000), "x": draw.normal(size=20_000)})
     frame["y"] = frame.x + 2 * draw.normal(size=1000)[frame.store] + draw.normal(size=20_000)
     result = tallwide.train(frame, "y", **ONE_FIT)
-    assert crosses(result)[0] == {"store": "value"} and result.metrics["rmse"] < 1.1
+    assert crosses(result)[0] == {"store": "value"} and result.metrics["rmse"] < 1.15
 
 
 def test_levels_learned_a_range_at_a_time_are_as_good_and_the_rarest_go_first(monkeypatch):

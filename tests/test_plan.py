@@ -47,7 +47,7 @@ def with_days(frame, per_day):
 
 
 def tree_depths(folder):
-    boosters = (xgboost.Booster(model_file=it) for it in folder.glob("member-*/trees-*.ubj"))
+    boosters = (xgboost.Booster(model_file=it) for it in sorted(folder.glob("member-*/trees-*.ubj")))
     return [max(line.count("\t") for line in tree.splitlines()) for it in boosters for tree in it.get_dump()]
 
 

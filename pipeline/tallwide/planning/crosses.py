@@ -85,7 +85,7 @@ def _search(
     search = CrossSearch(
         outcome.signals(ordered), expected, outcome.weights(ordered), len(positions[0]), all_rows
     )
-    # More trees would mend much of what a model that still learns fast gets wrong, and each feature adds noise.
+    # While a model still learns fast, more trees would mend much of its error. And each feature adds noise.
     progress = baseline.progress(batch.take(positions[1][:_ROWS_FOR_PROGRESS]))
     least = max(_LEAST_GAIN_WITH_TREND if settings.model.trend else _LEAST_GAIN, _OF_PROGRESS * progress)
     with ThreadPoolExecutor(threads) as pool:

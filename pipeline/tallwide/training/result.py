@@ -92,8 +92,9 @@ def _notes(result: dict[str, Any], planned: Settings) -> list[str]:
     spans = {name for it in planned.model.crosses or [] for name, grain in it.items() if grain in SPANS}
     if spans and not planned.split.time:
         notes.append(
-            f"The model uses the outcomes of other rows from the same hours or days of {listing(sorted(spans))}. "
-            "Future rows have no such neighbours, so expect a higher loss on them. --time-column measures it."
+            "The model uses the outcomes of other rows from the same hours or days of "
+            f"{listing(sorted(spans))}. Future rows have no such neighbours, so expect a higher loss on "
+            "them. --time-column measures it."
         )
     if why := _why_rows_went_unused(result, planned):
         notes.append(f"Used {result['rows_used']:,} of {result['rows']['train']:,} training rows: {why}.")

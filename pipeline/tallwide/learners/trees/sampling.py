@@ -35,12 +35,14 @@ _EVEN_SHARE = 0.2
 _FINISHED = 0.2
 """A class gets no trees while its gradients add up to less than this."""
 _CLASSES_AT_ONCE = 24
+_RANKS = 12
 _PLAIN = {"objective": "reg:squarederror", "base_score": 0.0, "num_class": 0}
 
 
 @dataclass
 class _ClassSample:
-    rows: np.ndarray
+    slots: np.ndarray
+    """Where its rows' totals are."""
     is_class: np.ndarray
     weights: np.ndarray
     counts: np.ndarray | float
@@ -53,7 +55,7 @@ class _ClassSample:
 
     def add_tree(self, totals: np.ndarray, index: int) -> np.ndarray:
         """Returns the change in `powers`."""
-        shares = (self.powers / np.maximum(totals[self.rows], self.powers)).astype(np.float32)
+        shares = (self.powers / np.maximum(totals[self.slots], self.powers)).astype(np.float32)
         pair = shares - self.is_class, np.maximum(shares * (1 - shares), 1e-7)
         gradients, hessians = (summable(it * self.weights) * self.counts for it in pair)
         self.booster.boost(self.matrix, index, grad=gradients, hess=hessians)
@@ -77,8 +79,12 @@ def grow_on_samples(
     totals = np.zeros(len(block.labels))
     for each in powers:
         totals += each
-    at_start = totals.copy()
-    draws, visited = uniform(block.keys, "gradient", parameters["seed"]).astype(np.float32), 0
+    # Half the rows have rank 0, a quarter rank 1, and so on. A chance of 2**-n draws those from rank n.
+    ranks = np.minimum(-np.log2(uniform(block.keys, "gradient", parameters["seed"])), _RANKS - 1).astype(
+        np.uint8
+    )
+    # Copies of a row that differ in rank join different samples, so each rank keeps a total of its own.
+    at_start, totals, visited = totals, np.repeat(totals, _RANKS if block.duplicates else 1), 0
     trees: dict[int, list[Any]] = {}
     # Workers that grow together must keep in step, and XGBoost's channel belongs to one thread.
     alone = not collective.is_distributed()
@@ -86,14 +92,14 @@ def grow_on_samples(
     own["max_cached_hist_node"] = max(2, 2 * own["max_cached_hist_node"] // min(classes, _CLASSES_AT_ONCE))
     with _by_class(threads if alone else 0) as apply, using_threads(threads):
         for group in np.array_split(np.arange(classes), -(-classes // _CLASSES_AT_ONCE)):
-            drawn = apply(partial(_draw, block, powers, at_start, draws, own), group.tolist())
+            drawn = apply(partial(_draw, block, powers, at_start, ranks, own), group.tolist())
             samples = {at: it for at, (it, _) in zip(group.tolist(), drawn, strict=True) if it}
             visited += sum(size for _, size in drawn)
             for index in range(len(rounds)):
                 changes = apply(partial(_ClassSample.add_tree, totals=totals, index=index), samples.values())
                 for sample, change in zip(samples.values(), changes, strict=True):
                     # A merged row may be there twice, and must change its total once.
-                    totals[sample.rows] += change
+                    totals[sample.slots] += change
             trees |= {at: trees_of(from_json(it.booster.save_raw("json"))) for at, it in samples.items()}
         booster = _joined(trees, len(rounds), parameters, block)
         block.features.add_trees([booster], block.margins)
@@ -123,7 +129,7 @@ def _draw(
     block: Block,
     powers: np.ndarray,
     totals: np.ndarray,
-    draws: np.ndarray,
+    ranks: np.ndarray,
     parameters: dict[str, Any],
     at: int,
 ) -> tuple[_ClassSample | None, int]:
@@ -137,21 +143,27 @@ def _draw(
     if total < _FINISHED and at:
         return None, 0
     wanted = max(min(total / _ALWAYS_DRAWN, _ROOM * rows / len(powers)), _LEAST_ROWS)
-    chances = np.minimum((sizes + _EVEN_SHARE * total / rows + 1e-30) * (wanted / max(total, 1e-9)), 1)
+    chances = (sizes + _EVEN_SHARE * total / rows + 1e-30) * (wanted / max(total, 1e-9))
+    # The nearest power of two.
+    least = (1 - np.frexp(chances * 2**0.5)[1]).clip(0, _RANKS - 1).astype(np.uint8)
     counts: Any = 1.0
     if duplicates:
-        hits = duplicates.standing_for[draws < chances[duplicates.standing_for]]
-        chosen, counts = in_powers_of_two(np.bincount(hits))
+        hits = np.flatnonzero(ranks >= least[duplicates.standing_for])
+        slots, counts = in_powers_of_two(np.bincount(duplicates.standing_for[hits] * _RANKS + ranks[hits]))
     else:
-        chosen = np.flatnonzero(draws < chances)
-    if not len(chosen):
+        slots = np.flatnonzero(ranks >= least)
+    if not len(slots):
         # A worker with no rows would hang the others.
-        chosen, counts = np.zeros(1, np.intp), 0.0
+        slots, counts = np.zeros(1, np.intp), 0.0
+    chosen = slots // _RANKS if duplicates else slots
     matrix = block.bins.matrix(list(block.features.at(chosen)), parameters["nthread"])
     matrix.set_label(np.zeros(len(chosen), np.float32))
     booster = xgboost.Booster(parameters | {"seed": (parameters["seed"] + at) % 2**31}, [matrix])
-    start, weighed = powers[at, chosen].astype(np.float64), (weights / chances)[chosen]
-    sample = _ClassSample(chosen, block.labels[chosen] == at, weighed, counts, start, start, matrix, booster)
+    start, weighed = (
+        powers[at, chosen].astype(np.float64),
+        np.ldexp(np.broadcast_to(np.float32(weights), len(least))[chosen], least[chosen]),
+    )
+    sample = _ClassSample(slots, block.labels[chosen] == at, weighed, counts, start, start, matrix, booster)
     return sample, round(min(wanted, rows))
 
 

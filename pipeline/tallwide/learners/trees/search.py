@@ -58,7 +58,7 @@ class TreeSearch:
         effort: float,
         spent: float,
     ) -> None:
-        """`grow` adds a usual or a short stage, or returns `None` for lack of room. `spent` is earlier work."""
+        """`grow` adds a usual or a short stage, if there is room for one. `spent` is earlier work."""
         self._sizes, self._grow, self._constant_loss, self._effort = sizes, grow, constant_loss, effort
         self._trials: list[Trial] = []
         self._spent, self._rate, self._ended = spent, 1.0, False
