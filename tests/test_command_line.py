@@ -55,7 +55,7 @@ def test_bad_input_exits_with_2_and_writes_nothing(data, tmp_path):
 def test_the_local_cluster_is_private_and_ends_with_the_job(data, tmp_path, stop):
     (tmp_path / "scratch").mkdir()
     line = [sys.executable, "-m", "tallwide", "train", data, "--target", "y", "--out", tmp_path / "m"]
-    line += ["--set", "model.rounds=100000", "--set", "train.predictors=all"]
+    line += ["--set", "model.rounds=100000", "--set", "train.predictors=all", "--workers", "2"]
     environment = os.environ | {"TMPDIR": str(tmp_path / "scratch")}
     with psutil.Popen(line, stderr=subprocess.PIPE, text=True, env=environment) as process:
         next(line for line in process.stderr if line.startswith("Splitting"))
@@ -128,7 +128,8 @@ def test_a_port_that_is_no_scheduler_is_refused(data, tmp_path):
 
 def test_the_dashboard_link_opens(data, tmp_path):
     line = [sys.executable, "-m", "tallwide", "train", data, "--target=y", "--out", tmp_path / "m"]
-    with subprocess.Popen([*line, "--set=model.rounds=100000"], stderr=subprocess.PIPE, text=True) as process:
+    line += ["--set=model.rounds=100000", "--set=cluster.dashboard=true"]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         try:
             link = next(it for it in process.stderr if it.startswith("Dashboard")).split()[1]
             page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(link, timeout=60).read()

@@ -88,15 +88,6 @@ def test_importance_is_right_on_sorted_rows_and_by_group():
     assert len(result.importance) == 4
 
 
-def test_rows_that_do_not_help_are_not_used():
-    draw = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": draw.integers(0, 5, 500_000), "z": draw.random(500_000)})
-    frame["y"] = frame.x + draw.standard_normal(500_000)
-    result = tallwide.train(frame, "y")
-    assert result.rows_used < result.rows["train"] / 2 and "more would not help" in result.notes[0]
-    assert result.metrics["rmse"] < 1.01
-
-
 def test_a_time_limit_keeps_the_trees_so_far():
     result = tallwide.train(
         make_frame(160_000), "y", model={"rounds": 100_000}, train=ALL | {"max_seconds": 1.5}

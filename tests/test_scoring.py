@@ -30,7 +30,7 @@ def model(saved):
 
 def test_the_folder_records_its_making(saved):
     manifest = json.loads((saved / "model.json").read_text())
-    assert manifest["format"] == 3 and manifest["settings"]["model"]["rounds"] == 20
+    assert manifest["format"] == 4 and manifest["settings"]["model"]["rounds"] == 20
     assert [file["rows"] for file in manifest["files"]] == [1000, 1000]
     assert "xgboost" in manifest["versions"]
     assert {path.suffix for path in saved.rglob("*") if path.is_file()} == {

@@ -47,9 +47,9 @@ def test_frames_tables_and_files_give_one_model(tmp_path):
     [
         (3000, False, {}, lambda plan, result: plan["train.folds"] == 5),
         (
-            100_000,
+            70_000,
             False,
-            {},
+            {"train": {"folds": 1}},
             lambda plan, result: plan["model.crosses"] and plan["model.schedule"] and result.left_out,
         ),
         (
@@ -184,13 +184,13 @@ def test_useless_columns_are_left_out_and_a_leak_is_named():
 def test_screening_drops_noise_and_keeps_an_interaction_and_a_rare_flag():
     draw = np.random.default_rng(0)
     frame = pd.DataFrame(
-        draw.standard_normal((12_000, 23)), columns=["main", "p", "q", *(f"noise{i}" for i in range(20))]
+        draw.standard_normal((12_000, 33)), columns=["main", "p", "q", *(f"noise{i}" for i in range(30))]
     )
     frame["flag"] = draw.random(12_000) < 0.005
     frame["y"] = frame.main + np.sign(frame.p * frame.q) + 4 * frame.flag + 0.5 * draw.standard_normal(12_000)
     result = tallwide.train(frame, "y", train={"folds": 1})
     assert {"main", "p", "q", "flag"} <= set(result.predictors)
-    assert len(result.left_out) >= 15
+    assert len(result.left_out) >= 20
 
 
 def test_weights_change_the_fit_and_the_metrics():

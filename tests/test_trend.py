@@ -57,6 +57,6 @@ def test_rotating_blocks_keep_the_trend_and_one_row_scores_as_in_a_batch():
 
 def test_a_weak_predictor_that_the_pilot_misses_is_kept():
     draw = np.random.default_rng(0)
-    frame = pd.DataFrame(draw.standard_normal((300_000, 10), np.float32)).add_prefix("x")
+    frame = pd.DataFrame(draw.standard_normal((300_000, 30), np.float32)).add_prefix("x")
     result = tallwide.train(frame.assign(y=frame.x0 + 0.02 * frame.x1 + draw.standard_normal(300_000)), "y")
-    assert "x1" in result.predictors and len(result.left_out) >= 4
+    assert "x1" in result.predictors and len(result.left_out) >= 12

@@ -50,7 +50,11 @@ class Session:
         settings = self._settings
         if self._client or settings.address or settings.cluster_class:
             return self
-        if not (settings.workers or settings.threads or settings.memory_limit) and self._is_small():
+        wants_dashboard = settings.dashboard and "dashboard" in settings.model_fields_set
+        if (
+            not (settings.workers or settings.threads or settings.memory_limit or wants_dashboard)
+            and self._is_small()
+        ):
             from tallwide.execution.thread_workers import ThreadWorkers
 
             self._threads = self._stack.enter_context(closing(ThreadWorkers(settings)))

@@ -22,7 +22,6 @@ _WIDE = 30
 _BINS = 8
 _SIGNIFICANT = 0.002
 _TIE = 0.0005
-_WORST_SHARE = 0.01
 
 
 def is_worth_screening(pilot: FitSpec) -> bool:
@@ -34,7 +33,7 @@ def choose_predictors(pilot: FitSpec, suspects: list[str], pilots: Pilots) -> Pl
     (with_all,), names = pilots.fits([pilot]), pilot.predictors.names
     dropped = set(suspects if with_all.scores.loss.high < with_all.scores.constant_loss else [])
     if dropped and pilots.rows > 2 * with_all.rows:
-        dropped -= _shown_by_other_rows(with_all.fit.model, dropped, pilots, 2 * with_all.rows / pilots.rows)
+        dropped -= _shown_by_all_rows(with_all.fit.model, dropped, pilots)
     kept = [name for name in names if name not in dropped]
     if dropped and pilots.fits([pilot.on(kept)])[0].loss - with_all.loss <= _TIE * _at_stake(with_all):
         plan = Plan.of("train.predictors", kept, f"{len(dropped):,} did no better than shuffled copies")
@@ -74,35 +73,33 @@ def suspect_predictors(
     return suspects if len(suspects) < len(chance) else []
 
 
-def _shown_by_other_rows(model: Ensemble, suspects: set[str], pilots: Pilots, skipped: float) -> set[str]:
-    """Columns that explain a pilot's errors on all the rows that it did not see, or its very worst errors.
+def _shown_by_all_rows(model: Ensemble, suspects: set[str], pilots: Pilots) -> set[str]:
+    """Columns that explain a pilot's errors on all the training rows, or the cubes of those errors.
 
     The first finds weak effects, and the second those that are strong in a rare segment.
     """
     from scipy.special import chdtrc
 
-    recipe, dataset, rows = model.members[0].recipe, pilots.dataset, pilots.all_rows.part(skipped, 1)
-    grid, worst = dataset.on_sample(partial(_grid, model, suspects), rows, model.columns, 2_000)
-    counts, sums, squares = dataset.summarise(
-        partial(_binned_errors, model, grid, worst), rows, model.columns
-    )
+    recipe, dataset, rows = model.members[0].recipe, pilots.dataset, pilots.all_rows
+    grid = dataset.on_sample(partial(_grid, model, suspects), rows, model.predictors, 2_000)
+    counts, sums, squares = dataset.summarise(partial(_binned_errors, model, grid), rows, model.columns)
     sums -= counts * sums.sum(axis=2, keepdims=True) / counts[0].sum()
     statistic = (sums**2 / counts.clip(1)).sum(axis=2) / (squares[:, None] / counts[0].sum()).clip(1e-30)
     chances = chdtrc(((counts > 0).sum(axis=1) - 1).clip(1), statistic).min(axis=0)
     return {recipe.feature_columns[index] for index in grid.features[chances < _SIGNIFICANT]}
 
 
-def _grid(model: Ensemble, suspects: set[str], batch: Batch) -> tuple[Grid, float]:
-    """And the size from which an error is among the worst."""
-    recipe, (features, errors) = model.members[0].recipe, _errors(model, batch)
+def _grid(model: Ensemble, suspects: set[str], batch: Batch) -> Grid:
+    recipe = model.members[0].recipe
     chosen = np.array([it for it in smooth_features(recipe) if recipe.feature_columns[it] in suspects])
-    return Grid.of(features, chosen), float(np.quantile(np.abs(errors).max(axis=0), 1 - _WORST_SHARE))
+    return Grid.of(recipe.encode(batch.columns, len(batch)), chosen)
 
 
-def _binned_errors(model: Ensemble, grid: Grid, worst: float, batch: Batch) -> tuple[np.ndarray, ...]:
+def _binned_errors(model: Ensemble, grid: Grid, batch: Batch) -> tuple[np.ndarray, ...]:
     """Rows by feature and bin; sums by signal, feature and bin; and each signal's sum of squares."""
     features, errors = _errors(model, batch)
-    signals = np.vstack([errors, np.sign(errors) * (np.abs(errors) > worst)])
+    errors /= model.members[0].recipe.outcome.scale
+    signals = np.vstack([errors, errors * errors * errors])
     bins = (grid.cells(features) + np.uint8(CELLS // _BINS - 1)) // np.uint8(CELLS // _BINS)
     sums = np.array(
         [[np.bincount(it, each, _BINS + 1) for each in (None, *signals)] for it in map(np.intp, bins)]

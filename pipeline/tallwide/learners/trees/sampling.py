@@ -32,7 +32,7 @@ _ALWAYS_DRAWN = 0.15
 _LEAST_ROWS, _ROOM = 5_000, 2
 """All the classes' samples together may be `_ROOM` times the block."""
 _EVEN_SHARE = 0.2
-_FINISHED = 0.2
+_FINISHED = 1
 """A class gets no trees while its gradients add up to less than this."""
 _CLASSES_AT_ONCE = 24
 _RANKS = 12

@@ -40,7 +40,7 @@ def round_work(rows: int, features: int, bins: int, outputs: int, leaves: float,
     grown = sampled_rows or rows * outputs
     visits = grown * (10 + features) * math.log2(leaves) + 50 * leaves * bins * outputs
     # Samples must be binned, and their trees must then score every row.
-    return (visits + (8 * grown * features + 40 * rows * outputs if sampled_rows else 0)) / _VISITS_IN_A_UNIT
+    return (visits + (12 * grown * features + 40 * rows * outputs if sampled_rows else 0)) / _VISITS_IN_A_UNIT
 
 
 def affordable_rounds(work: float, effort: float) -> float:
