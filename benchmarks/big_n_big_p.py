@@ -63,7 +63,7 @@ def main(folder: Path, scheduler: str | None, rows: int, workers: list[int], scr
             trained = tallwide.train(
                 data,
                 target,
-                model={"rounds": 100, "trend": False},
+                model={"rounds": 100, "trend": False, "crosses": []},
                 train={"predictors": "all", "rows": "all"},
                 **cluster,
                 **settings,

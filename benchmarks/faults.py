@@ -30,6 +30,7 @@ column = "split"
 rounds = {rounds}
 max_depth = 4
 trend = false
+crosses = []
 [train]
 predictors = "all"
 block_rows = 80_000

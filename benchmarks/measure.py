@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 HERE = Path(__file__).parent
-PLAIN = {"model_trend": False, "train_predictors": "all", "train_rows": "all"}
+PLAIN = {"model_trend": False, "model_crosses": [], "train_predictors": "all", "train_rows": "all"}
 """No pilots and no shortcuts, for timing the same trees as a peer's."""
 DEFAULT_FOLDER = Path(tempfile.gettempdir()) / "tallwide-benchmarks"
 

@@ -40,9 +40,9 @@ def table_of(name: str, shared: Path, folder: Path, seed: int) -> tuple[Path, st
     return write_real_table(shared, name, folder, seed), REAL_TABLES[name].target, REAL_TABLES[name].classify
 
 
-def train(data: Path, target: str, classify: bool, **settings: object) -> Run:
+def flags_for(data: Path, target: str, classify: bool) -> list[object]:
     task = "classification" if classify else "regression"
-    return tallwide("train", data, "--target", target, "--task", task, "--split-column", "split", **settings)
+    return [data, "--target", target, "--task", task, "--split-column", "split"]
 
 
 def peer_run(peer: str, data: Path, target: str, classify: bool, reuse: bool) -> dict[str, Any]:
@@ -106,12 +106,15 @@ if __name__ == "__main__":
         "--tables", nargs="+", default=[*REAL_TABLES, *GENERATED], choices=REAL_TABLES | GENERATED
     )
     parser.add_argument("--reuse-peers", action="store_true", help="take the curves of an earlier run")
-    given, rows = parser.parse_args(), []
+    given, saved = parser.parse_args(), HERE / "results" / "race.csv"
+    # Tables that are not raced keep their rows.
+    earlier = pd.read_csv(saved).to_dict("records") if saved.exists() else []
+    rows = [it for it in earlier if it["table"] not in given.tables]
     for name in given.tables:
         table = table_of(name, given.shared, given.folder, given.seed)
         peers = {peer: peer_run(peer, *table, given.reuse_peers) for peer in PEERS}
         kind = "generated" if name in GENERATED else "held out" if REAL_TABLES[name].held_out else "real"
-        rows.append({"table": name, "kind": kind, **compared(train(*table), peers)})
+        rows.append({"table": name, "kind": kind, **compared(tallwide("train", *flags_for(*table)), peers)})
         record("race", rows)
     for is_generated, group in pd.DataFrame(rows).groupby(lambda at: rows[at]["kind"] == "generated"):
         slow = group[group.peer_seconds >= 10]

@@ -9,7 +9,13 @@ from tables import write_table
 
 
 def train_200_trees(data: Path, *flags: object, **settings: object) -> Run:
-    trees = {"model_rounds": 200, "model_max_depth": 8, "model_learning_rate": 0.1, "model_trend": False}
+    trees = {
+        "model_rounds": 200,
+        "model_max_depth": 8,
+        "model_learning_rate": 0.1,
+        "model_trend": False,
+        "model_crosses": [],
+    }
     everything = {"train_rows": "all", "train_predictors": "all"}
     return tallwide(
         "train", data, "--target", "y", "--split-column", "split", *flags, **trees, **everything, **settings

@@ -11,7 +11,7 @@ from conftest import write_parts
 from tables import write_table
 from tallwide.learners.trees import matrix
 from tallwide.learners.trees.duplicates import in_powers_of_two
-from tallwide.learners.trees.search import TreeSearch, Trial
+from tallwide.learners.trees.search import Budget, TreeSearch, Trial
 
 ONE_FIT = {"train": {"predictors": "all", "folds": 1}, "importance": {"columns": 0}}
 
@@ -26,7 +26,8 @@ def searched(gain, effort=1):
         grown.append(parameters["size"])
         return Trial(8, loss, {"small": 0.1, "medium": 0.2, "large": 0.3}[parameters["size"]])
 
-    TreeSearch({it: {"size": it} for it in ("small", "medium", "large")}, grow, 3.0, effort, 0).run("small")
+    budget = Budget.of(100_000, 0, effort)
+    TreeSearch({it: {"size": it} for it in ("small", "medium", "large")}, grow, 3.0, budget).run("small")
     return grown
 
 
@@ -36,6 +37,11 @@ def test_larger_trees_take_over_once_they_gain_more_for_their_work():
 
     grown = searched(gain)
     assert grown[:7].count("small") >= 6 and grown[-3:] == ["large"] * 3
+
+
+def test_larger_trees_get_a_turn_when_small_ones_find_nothing():
+    grown = searched(lambda size, rounds: 0.01 * 0.98**rounds * (size != "small"))
+    assert grown[:3] == ["small", "small", "medium"] and grown.count("medium") > 10
 
 
 def test_boosting_ends_when_gains_are_not_worth_the_work_and_later_with_more_effort():

@@ -110,3 +110,15 @@ def test_means_without_a_fold_match_pandas_however_the_rows_are_split(rows, data
         others = others.reindex(found.cells, fill_value=0)
         assert found.other_means[0, fold] == pytest.approx(others["sum"] / (others["count"] + 2), abs=1e-6)
         assert found.other_rows[fold].tolist() == others["count"].tolist()
+
+
+def test_fractions_fall_in_the_same_cells_in_either_precision():
+    draw = np.random.default_rng(0)
+    price, size = draw.integers(0, 60, (2, 3000))
+    frame = pd.DataFrame(
+        {"price": price / 10, "size": size / 10, "y": draw.normal(size=(60, 60))[price, size // 20]}
+    )
+    model = {"crosses": [{"price": "value", "size": "range"}], "rounds": 20}
+    fitted = tallwide.train(frame.astype("float32"), "y", model=model, **ONE_FIT).model
+    single, double = (fitted.predict(frame.astype(it)).prediction for it in ("float32", "float64"))
+    assert single.tolist() == double.tolist()

@@ -1,6 +1,8 @@
 """What `train` learns, from awkward columns and targets too."""
 
 import decimal
+import signal
+import threading
 
 import dask.dataframe as dd
 import numpy as np
@@ -287,3 +289,14 @@ def test_a_small_table_starts_no_process_and_gives_the_clusters_model(shared_cli
     monkeypatch.setattr("tallwide.execution.session._callers_client", lambda: None)
     here = tallwide.train(frame, "y")
     pd.testing.assert_frame_equal(*(it.model.predict(frame) for it in (here, on_cluster)), check_exact=True)
+
+
+def test_an_interrupted_job_leaves_no_thread_at_work(monkeypatch):
+    monkeypatch.setattr("tallwide.execution.session._callers_client", lambda: None)
+    threading.Timer(1.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        tallwide.train(make_frame(), "y", model={"rounds": 10**6, "trend": False})
+    working = [it for it in threading.enumerate() if it.name.startswith("tallwide")]
+    for thread in working:
+        thread.join(20)
+    assert not any(it.is_alive() for it in working)

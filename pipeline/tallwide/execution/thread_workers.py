@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from weakref import WeakSet
 from dask.system import CPU_COUNT
 from threadpoolctl import threadpool_limits
 
-from tallwide.execution import imports, spill
+from tallwide.execution import cancelling, imports, spill
 from tallwide.execution.local import MOST_DEFAULT_WORKERS, scratch_folder
 from tallwide.execution.workers import WorkerInfo, Workers
 from tallwide.settings.schema import ClusterSettings
@@ -31,12 +32,14 @@ class ThreadWorkers(Workers):
         disk = shutil.disk_usage(folder).free, str(os.stat(folder).st_dev)
         infos = [WorkerInfo(f"thread {it}", CPU_COUNT // count, None, *disk) for it in range(count)]
         super().__init__(infos, settings, ours=True)
-        self._stack = ExitStack()
+        self._stack, self._closed = ExitStack(), threading.Event()
         imports.import_xgboost()
         # With several threads, a matrix product adds in another order than on a cluster's workers. And
         # OpenMP slows down once its teams, which each thread has its own of, outnumber the cores.
         self._stack.enter_context(threadpool_limits(1))
-        self._pools = {it: ThreadPoolExecutor(1, "tallwide", _set_up, (folder,)) for it in self.addresses}
+        self._pools = {
+            it: ThreadPoolExecutor(1, "tallwide", _set_up, (folder, self._closed)) for it in self.addresses
+        }
         self._tasks = {it: WeakSet[Future]() for it in self.addresses}
 
     def submit(self, function: Callable[..., Any], *args: Any, on: str | None = None) -> Future:
@@ -58,14 +61,16 @@ class ThreadWorkers(Workers):
         """A thread cannot be lost."""
 
     def close(self) -> None:
+        self._closed.set()
         for pool in self._pools.values():
             pool.shutdown(wait=False, cancel_futures=True)
         self._stack.close()
 
 
-def _set_up(folder: str) -> None:
+def _set_up(folder: str, closed: threading.Event) -> None:
     import xgboost
 
+    cancelling.cancel_when(closed)
     spill.use_directory_in_thread(folder)
     xgboost.set_config(nthread=1)
 

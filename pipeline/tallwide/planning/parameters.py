@@ -13,7 +13,7 @@ from tallwide.learners.trees.parameters import suits_gradient_sampling, xgboost_
 from tallwide.learners.trees.search import affordable_rounds, round_work
 from tallwide.planning.plan import Plan
 from tallwide.preprocess.numbers import MAX_CUTS
-from tallwide.sizes import block_rows
+from tallwide.sizes import MOST_BLOCK_ROWS, block_rows
 
 TREE_SIZES_FROM = 50_000
 SAMPLED_CLASSES = 5
@@ -50,6 +50,7 @@ def choose_tree_sizes(spec: FitSpec, dataset: Dataset) -> Plan:
 
 def _rate(rows: int, leaves: int) -> float:
     """The more rows a leaf has, the less noise it learns, and the higher the rate can be."""
+    rows = min(rows, MOST_BLOCK_ROWS)
     return 0.2 * (rows / leaves / 2_500) ** 0.25 * min(rows / 500_000, 1) ** 0.15
 
 

@@ -4,7 +4,7 @@ Trees need a split for every cell to learn its level, and then have few rows for
 the cell's mean outcome, its mean error under a quick model without crosses, and its number of rows.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ from tallwide.preprocess.cell_means import (
     least_rows,
     weighted_cuts,
 )
+from tallwide.settings.crosses import cross_label
 
 _HOUR = 3_600e6
 SPANS = {"13 weeks": 2_184, "week": 168, "day": 24, "8 hours": 8, "3 hours": 3, "hour": 1}
@@ -57,17 +58,15 @@ class Factor(Learned):
         edges = np.quantile(present, np.arange(1, _RANGES) / _RANGES, method="lower") if len(present) else []
         return cls(column=column, grain=grain, edges=np.unique(edges).tolist(), zone=zone)
 
-    @property
-    def label(self) -> str:
-        return self.column if self.grain == "value" else f"{self.column} ({self.grain})"
-
     def codes(self, columns: Columns) -> np.ndarray:
         """Equal for the rows of one cell. Null is a value."""
         values = columns[self.column]
+        if values.dtype == np.uint64:
+            return values
         if self.grain == "value":
-            return values if values.dtype == np.uint64 else value_hashes(values)
+            return value_hashes(np.where(values == np.floor(values), values, _single(values)))
         if self.grain == "range":
-            steps = np.searchsorted(self.edges, values.astype(np.float64))
+            steps = _single(np.array(self.edges)).searchsorted(_single(values))
         else:
             hours, cycle = CYCLES.get(self.grain) or (SPANS[self.grain], 0)
             ticks = local_times(values, self.zone).cast(pa.int64()).fill_null(0).to_numpy()
@@ -75,15 +74,17 @@ class Factor(Learned):
         return np.where(np.isnan(values), 2**62, steps).view(np.uint64)
 
 
+def _single(values: np.ndarray) -> np.ndarray:
+    """So that a fraction falls in one cell whether its file holds 32 bits of it or 64."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
 def cell_hashes(crosses: Sequence[Sequence[Factor]], columns: Columns) -> list[np.ndarray]:
     factors = {(it.column, it.grain): it for cross in crosses for it in cross}
     codes = {name: mix(it.codes(columns), "factor", it.column) for name, it in factors.items()}
     # Each factor has a stream of its own, so their sum is as good as a hash of them together.
     return [np.add.reduce([codes[it.column, it.grain] for it in cross]) for cross in crosses]
-
-
-def cross_label(grains: Mapping[str, str]) -> str:
-    return " × ".join(Factor(column=name, grain=it).label for name, it in grains.items())  # noqa: RUF001
 
 
 class Cross(Learned):

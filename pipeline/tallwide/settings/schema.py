@@ -18,6 +18,7 @@ from typing_extensions import TypedDict
 
 from tallwide.settings import catalogue
 from tallwide.settings.conditions import Condition, parse_conditions
+from tallwide.settings.crosses import Grain
 from tallwide.storage import redact
 
 Command = Literal[
@@ -39,10 +40,6 @@ Names = Annotated[list[str], _ONE_OR_MANY]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(gt=0, le=1)]
 DatePart = Literal["time", "month", "day of week", "day of year", "hour", "time of day"]
-Grain = Literal[
-    "value", "range", "hour", "3 hours", "8 hours", "day", "week", "13 weeks",
-    "day of week", "hour of day", "quarter hour of day",
-]  # fmt: skip
 Matrix = dict[str, dict[str, float | Literal["value", "-value"]]]
 
 

@@ -18,6 +18,7 @@ from pydantic_core import from_json, to_json
 from xgboost import collective
 
 from tallwide.data.batch import transposed
+from tallwide.execution.cancelling import check_cancelled
 from tallwide.hashing import uniform
 from tallwide.learners.trees.duplicates import in_powers_of_two
 from tallwide.learners.trees.matrix import Block, using_threads
@@ -96,6 +97,7 @@ def grow_on_samples(
             samples = {at: it for at, (it, _) in zip(group.tolist(), drawn, strict=True) if it}
             visited += sum(size for _, size in drawn)
             for index in range(len(rounds)):
+                check_cancelled()
                 changes = apply(partial(_ClassSample.add_tree, totals=totals, index=index), samples.values())
                 for sample, change in zip(samples.values(), changes, strict=True):
                     # A merged row may be there twice, and must change its total once.

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tallwide.sizes import MOST_BLOCK_ROWS
+
 _VISITS_IN_A_UNIT = 4e9
 """A unit of work is about a second on two cores."""
-_PRICE = 0.001
-"""The share of the loss, or of the gain over a constant if that is less, that a unit of work must gain."""
-_USUAL_WORK = 16
-"""By now the price has doubled, and it rises ever faster."""
+_PRICE, _USUAL_WORK = 0.001, 16
+_CROSSED_ROWS = 600_000
 _LEAST_STAKE = 0.02
 _SLOWER = 0.5
 _FIRST_TRIAL_ROUNDS = 16
@@ -30,9 +30,24 @@ class Trial:
     work: float
 
 
-def crosses_work(rows: int, crosses: int) -> float:
-    """Of choosing and learning them."""
-    return (8e9 + 1_000 * rows * crosses) / _VISITS_IN_A_UNIT if crosses else 0
+@dataclass(frozen=True)
+class Budget:
+    price: float
+    """What a unit of work must gain, as a share of the loss, or of the gain so far if that is less."""
+    usual_work: float
+    """By then the price has doubled, and it rises ever faster."""
+    spent: float = 0.0
+    """Before the first tree."""
+
+    @classmethod
+    def of(cls, rows: int, crosses: int, effort: float) -> "Budget":
+        # A table of many blocks has more to teach, and its user expects a longer wait.
+        effort *= math.sqrt(max(rows / MOST_BLOCK_ROWS, 1))
+        if not crosses:
+            return cls(_PRICE / effort, _USUAL_WORK * effort)
+        # Crosses bring their gain at once, and on a smaller table they have taken much of a fair wait.
+        price = _PRICE * min(max(_CROSSED_ROWS / rows, 1), 3.5)
+        return cls(price / effort, _USUAL_WORK * effort, 2 + 1_000 * rows * crosses / _VISITS_IN_A_UNIT)
 
 
 def round_work(rows: int, features: int, bins: int, outputs: int, leaves: float, sampled_rows: int) -> float:
@@ -55,33 +70,44 @@ class TreeSearch:
         sizes: Mapping[str, dict[str, Any]],
         grow: Callable[[dict[str, Any], bool], Trial | None],
         constant_loss: float | None,
-        effort: float,
-        spent: float,
+        budget: Budget,
     ) -> None:
-        """`grow` adds a usual or a short stage, if there is room for one. `spent` is earlier work."""
-        self._sizes, self._grow, self._constant_loss, self._effort = sizes, grow, constant_loss, effort
+        """`grow` adds a usual or a short stage, if there is room for one."""
+        self._sizes, self._grow, self._constant_loss, self._budget = sizes, grow, constant_loss, budget
         self._trials: list[Trial] = []
-        self._spent, self._rate, self._ended = spent, 1.0, False
+        self._spent, self._rate, self._ended = budget.spent, 1.0, False
 
     def run(self, size: str) -> None:
-        before, due = self._stage(size), dict.fromkeys(self._sizes, _FIRST_TRIAL_ROUNDS)
+        due = dict.fromkeys(self._sizes, _FIRST_TRIAL_ROUNDS)
+        self._stage(size)
+        gain = self._stage(size)
         while not self._ended:
             other = min(_NEIGHBOURS[size], key=due.__getitem__)
-            if due[other] > self._rounds or self._rate < 1 or self._sizes[other] == self._sizes[size]:
-                before = self._stage(size)
-                continue
-            tried, after = self._stage(other, usual=False), self._stage(size)
-            # Gains fall by a steady factor, so the usual size would have gained the geometric mean.
-            if tried > _WORTH_A_CHANGE * math.sqrt(max(before, 0) * max(after, 0)) and self._rate == 1:
-                size, other, after = other, size, self._stage(other)
-            before, due[other] = after, 2 * self._rounds
+            if not gain > self._price():
+                if self._rate < 1 or self._spent > self._budget.usual_work:
+                    return
+                # Larger trees may see what these cannot. Or shorter steps may, where long ones add noise.
+                larger = _NEIGHBOURS[size][0]
+                may_grow = size == "small" or (size == "medium" and due[larger] == _FIRST_TRIAL_ROUNDS)
+                if may_grow and self._stage(larger, usual=False) > self._price():
+                    due[size], size = 2 * self._rounds, larger
+                else:
+                    self._rate = _SLOWER
+            elif due[other] <= self._rounds and self._rate == 1 and self._sizes[other] != self._sizes[size]:
+                before, tried, gain = gain, self._stage(other, usual=False), self._stage(size)
+                # Gains fall by a steady factor, so the usual size would have gained the geometric mean.
+                if not tried > max(_WORTH_A_CHANGE * math.sqrt(before * max(gain, 0)), self._price()):
+                    due[other] = 2 * self._rounds
+                    continue
+                due[size], size = 2 * self._rounds, other
+            gain = self._stage(size)
 
     @property
     def _rounds(self) -> int:
         return sum(it.rounds for it in self._trials)
 
     def _stage(self, size: str, usual: bool = True) -> float:
-        """Returns the gain for the work."""
+        """Returns the gain for each unit of work."""
         parameters = dict(self._sizes[size])
         if "learning_rate" in parameters:
             parameters["learning_rate"] *= self._rate
@@ -90,14 +116,11 @@ class TreeSearch:
             return 0
         before, self._spent = self._trials[-1].loss if self._trials else math.inf, self._spent + trial.work
         self._trials.append(trial)
-        if usual and not before - trial.loss > self._price(abs(trial.loss)) * trial.work:
-            # Shorter steps may still find something, where long ones add as much noise as they take away.
-            self._ended = self._rate < 1 or self._spent > self._effort * _USUAL_WORK
-            self._rate = _SLOWER
         return (before - trial.loss) / trial.work
 
-    def _price(self, loss: float) -> float:
+    def _price(self) -> float:
         """What a unit of work must gain."""
+        loss = abs(self._trials[-1].loss)
         gain = 0.1 * loss if self._constant_loss is None else self._constant_loss - loss
         at_stake = min(loss, max(gain, _LEAST_STAKE * loss))
-        return _PRICE * at_stake * (1 + (self._spent / self._effort / _USUAL_WORK) ** 4) / self._effort
+        return self._budget.price * at_stake * (1 + (self._spent / self._budget.usual_work) ** 4)

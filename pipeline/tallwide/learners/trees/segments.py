@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from tallwide.execution.cancelling import check_cancelled
 from tallwide.hashing import salt, uniform
 from tallwide.learners.links import Link
 from tallwide.learners.trees.matrix import Block, using_threads
@@ -69,6 +70,7 @@ class Grower:
         with using_threads(threads):
             booster = xgboost.Booster(parameters, [it.matrix for it in held])
             for index in range(len(rounds)):
+                check_cancelled()
                 self._add_round(booster, block, index, parameters["seed"])
                 if stops(booster, rounds[index] + 1):
                     break

@@ -18,9 +18,9 @@ from tallwide.learners.trees.matrix import BlockForm
 from tallwide.learners.trees.objective import Objective
 from tallwide.learners.trees.predictor import BaseMargin
 from tallwide.learners.trees.schedule import Schedule, between, expanded, parameters_of, total_rounds
-from tallwide.learners.trees.search import TreeSearch, Trial, crosses_work, round_work
+from tallwide.learners.trees.search import Budget, TreeSearch, Trial, round_work
 from tallwide.learners.trees.segments import Grower, Segment
-from tallwide.sizes import MOST_BLOCK_ROWS, gathered_rows
+from tallwide.sizes import gathered_rows
 
 _ROUNDS_WITHOUT_VALIDATION = 100
 _ROUNDS_PER_BLOCK, _ROUNDS_PER_CHECKPOINT = 25, 50
@@ -44,6 +44,7 @@ class BoostingSteps:
         length = _ROUNDS_PER_BLOCK if context.block_count > 1 else 2**31 if small else _ROUNDS_PER_CHECKPOINT
         self._length = sampling.MOST_ROUNDS if self._sampled else length
         self._sizes: Any = context.model.tree_sizes if isinstance(context.model.tree_sizes, dict) else {}
+        self._blocks_needed = context.block_count if context.spec.settings.train.rows == "all" else 1
         self._segments: list[Segment] = []
         self._schedule: Schedule = []
         self.state = BoostingState(EarlyStopping(0))
@@ -64,21 +65,15 @@ class BoostingSteps:
                 self._step(stop - start, parameters_of(between(schedule, start, stop)[0]))
 
     def search(self) -> None:
-        context = self._context
         if self._sizes:
+            rows, crosses = self._context.recipe.outcome.rows, len(self._context.recipe.crosses)
+            budget = Budget.of(rows, crosses, self._context.model.effort)
             # What large trees learn wrongly stays, so small ones go first. But they misjudge crosses' worth.
-            size = "medium" if context.recipe.crosses and not self._base.trend else "small"
-            # A table of many blocks has more to teach, and its user expects a longer wait.
-            effort = context.model.effort * math.sqrt(max(context.recipe.outcome.rows / MOST_BLOCK_ROWS, 1))
-            effort /= _AFTER_A_TREND if self._base.trend else 1
-            spent = crosses_work(context.recipe.outcome.rows, len(context.recipe.crosses))
-            TreeSearch(self._sizes, self._try_stage, self._objective.constant_loss, effort, spent).run(size)
+            size = "medium" if crosses and not self._base.trend else "small"
+            TreeSearch(self._sizes, self._try_stage, self._objective.constant_loss, budget).run(size)
         else:
             self._stop_early()
-        needed = context.block_count if context.spec.settings.train.rows == "all" else 1
-        while len(self._segments) < needed and self._has_room():
-            # The trees that are kept must reach the last block.
-            self.state = replace(self.state, stopping=replace(self.state.stopping, best_loss=math.inf))
+        while len(self._segments) < self._blocks_needed and self._has_room():
             self._step(self._length, parameters_of(self._schedule[-1]), self._length)
 
     def best(self) -> tuple[Schedule, list[Segment]]:
@@ -99,9 +94,8 @@ class BoostingSteps:
         tolerance = float(np.interp(np.log(rows), np.log([3e4, 3e5]), [1e-4, 2e-4]))
         tolerance *= _AFTER_A_TREND * math.sqrt(len(self._base.constant)) if self._base.trend else 1
         self.state = BoostingState(EarlyStopping(round(3 / rate), tolerance / self._context.model.effort))
-        may_stop = self._context.spec.settings.train.rows != "all" or self._context.block_count == 1
         while self._has_room() and not self.state.stopping.stalled:
-            self._step(self._length, {}, max(1, min(10, round(0.6 / rate))), may_stop)
+            self._step(self._length, {}, max(1, min(10, round(0.6 / rate))), self._blocks_needed == 1)
 
     def _try_stage(self, parameters: dict[str, Any], usual: bool) -> Trial | None:
         if not self._has_room():
@@ -135,6 +129,9 @@ class BoostingSteps:
     ) -> None:
         """Grows a segment on the next block, unless a checkpoint holds it. A search has an `interval`."""
         context, growers, index = self._context, self._loader.growers, len(self._segments)
+        if index + 1 == self._blocks_needed:
+            # The trees that are kept must reach this block.
+            self.state = replace(self.state, stopping=replace(self.state.stopping, best_loss=math.inf))
         if saved := context.checkpoints and context.checkpoints.read(index):
             segment, fields = Segment.from_checkpoint(saved)
             self.state = BoostingState(**fields | {"stopping": EarlyStopping(**fields["stopping"])})

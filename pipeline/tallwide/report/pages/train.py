@@ -7,6 +7,7 @@ from tallwide.report.page import Canvas, Entry, Page, Section, counted, figure, 
 from tallwide.report.pages import uplift
 from tallwide.report.pages.evaluate import headline, metrics_section, tidy_metrics, trust_sections
 from tallwide.report.plots import column, label
+from tallwide.settings.crosses import cross_label
 
 _MOST_BARS = 30
 _PLAN_WIDTH = 20
@@ -14,6 +15,7 @@ _COUNTED = {
     "model.params": "parameter",
     "model.schedule": "stage",
     "model.members": "member",
+    "model.crosses": "cross",
     "blend": "model",
 }
 
@@ -49,6 +51,7 @@ def page(result: Entry) -> Page:
             in_summary=True,
         ),
         _plan(result.get("plan", {})),
+        Section("Crosses", _crosses(result.get("plan", {})), in_summary=True),
         Section("The task", why or "", in_summary=True),
         Section(
             "Columns left out",
@@ -97,10 +100,15 @@ def _plan(plan: Entry) -> Section:
     return Section("The plan", text if table else "", table, in_summary=True)
 
 
+def _crosses(plan: Entry) -> str:
+    labels = [cross_label(it) for it in plan.get("model.crosses", {}).get("value", [])]
+    return f"Mean outcomes by these groups of rows are features: {'; '.join(labels)}." if labels else ""
+
+
 def _brief(key: str, value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if len(text) > _PLAN_WIDTH and isinstance(value, list | dict):
-        return counted(len(value), _COUNTED.get(key, "column"))
+        return counted(len(value), _COUNTED.get(key, "column"), "crosses" if key == "model.crosses" else None)
     return text
 
 
