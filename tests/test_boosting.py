@@ -47,7 +47,10 @@ def test_larger_trees_get_a_turn_when_small_ones_find_nothing():
 def test_boosting_ends_when_gains_are_not_worth_the_work_and_later_with_more_effort():
     quick, patient = (len(searched(lambda size, rounds: 0.01 * 0.98**rounds, it)) for it in (1, 10))
     # Small trees must gain 0.001 of a loss of 0.93 for each unit of work, and a stage is 0.1 units.
-    assert quick == pytest.approx(np.log(0.93e-4 / 0.01) / np.log(0.98) / 8, abs=3) and patient > quick + 10
+    # Then larger trees and a lower rate get a stage each.
+    assert (
+        quick - 2 == pytest.approx(np.log(0.93e-4 / 0.01) / np.log(0.98) / 8, abs=2) and patient > quick + 10
+    )
 
 
 def test_deep_interactions_get_large_trees_unless_the_depth_is_set():

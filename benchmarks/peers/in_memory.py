@@ -99,8 +99,8 @@ PEERS: dict[str, tuple[Callable[..., Fitted], dict]] = {
 }
 
 
-def _parts(frame: pd.DataFrame, target: str, classify: bool) -> tuple[list[Part], int]:
-    """Training, validation and test rows, and the number of classes."""
+def features_and_labels(frame: pd.DataFrame, target: str, classify: bool) -> tuple[pd.DataFrame, Any, Any]:
+    """And which rows are test rows."""
     frame = frame[frame[target].notna()]
     labels = pd.factorize(frame[target], sort=True)[0] if classify else frame[target].to_numpy(float)
     features = frame.drop(columns=[target, "split"])
@@ -113,9 +113,14 @@ def _parts(frame: pd.DataFrame, target: str, classify: bool) -> tuple[list[Part]
             features[name] = column.astype("category")
         elif isinstance(column.dtype, pd.api.extensions.ExtensionDtype):
             features[name] = column.astype(float)
-    test = (frame["split"].str.lower() == "test").to_numpy()
-    share = 0.1 if len(frame) > 20_000 else 0.15
-    validation = ~test & (np.random.default_rng(0).random(len(frame)) < share)
+    return features, labels, (frame["split"].str.lower() == "test").to_numpy()
+
+
+def _parts(frame: pd.DataFrame, target: str, classify: bool) -> tuple[list[Part], int]:
+    """Training, validation and test rows, and the number of classes."""
+    features, labels, test = features_and_labels(frame, target, classify)
+    share = 0.1 if len(test) > 20_000 else 0.15
+    validation = ~test & (np.random.default_rng(0).random(len(test)) < share)
     parts = [(features[rows], labels[rows]) for rows in (~test & ~validation, validation, test)]
     return parts, int(labels.max()) + 1 if classify else 0
 

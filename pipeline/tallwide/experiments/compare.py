@@ -13,7 +13,7 @@ from tallwide.data.prepare import PreparedTable
 from tallwide.data.target import Target
 from tallwide.errors import InputError
 from tallwide.experiments.candidates import Candidate, candidates_of
-from tallwide.experiments.race import RACED_FROM, rungs, survivors
+from tallwide.experiments.race import RACED_FROM, has_clear_winner, rungs, survivors
 from tallwide.experiments.resampling import Resample, enough_of, resamples
 from tallwide.experiments.runner import TrialRunner
 from tallwide.experiments.trial import Trial, TrialResult
@@ -61,7 +61,10 @@ def compare(prepared: PreparedTable, settings: Settings, started: float) -> Trai
     small = runner.rows <= min(RACED_FROM, runner.in_memory)
     if racing := options.race and not small and len(alive) > 1:
         alive, history = _race(runner, alive, drawn[0])
-        drawn = drawn if options.folds or options.repeats > 1 else enough_of(drawn, prepared, _FINAL_ROWS)
+        if not (options.folds or options.repeats > 1):
+            drawn = enough_of(drawn, prepared, _FINAL_ROWS)
+            if len(alive) > 1 and has_clear_winner(_scores(_final_round(runner, alive, drawn[:1], False))):
+                drawn = drawn[:1]
     blending = small and (not options.candidates if options.blend is None else options.blend)
     final = _final_round(runner, alive, drawn, blending) if len(alive) > 1 or not history else {}
     history += [final] if final else []
@@ -91,11 +94,13 @@ def _race(
         trials = {it.name: [resample.trial((it.name, size), specs[it.name], size)] for it in alive}
         if len(alive) > 1 and (scored := _scored(runner, alive, trials, f"{size:,} rows")):
             history[size] = scored
-            names = survivors(
-                {at: {name: it.scores for name, it in each.items()} for at, each in history.items()}, rows
-            )
+            names = survivors({at: _scores(each) for at, each in history.items()}, rows)
             alive = [it for it in alive if it.name in names]
     return alive, list(history.values())
+
+
+def _scores(scored: Round) -> dict[str, Scores]:
+    return {name: it.scores for name, it in scored.items()}
 
 
 def _final_round(runner: TrialRunner, alive: list[Candidate], drawn: list[Resample], blending: bool) -> Round:

@@ -41,3 +41,10 @@ def survivors(history: Mapping[int, Mapping[str, Scores]], rows: int) -> list[st
 
     kept = [name for name in ranked[1:] if hopeful(name)][: max(1, math.ceil(len(now) / 2) - 1)]
     return list(dict.fromkeys([favourite, *kept, leader]))
+
+
+def has_clear_winner(scores: Mapping[str, Scores]) -> bool:
+    """One leads all the others by four standard errors, so that more resamples would change nothing."""
+    ranked = sorted(scores.values(), key=lambda it: it.loss.value)
+    leads = [it.loss_less(ranked[0]) for it in ranked[1:]]
+    return all(it.value > 2 * (it.high - it.value) for it in leads)

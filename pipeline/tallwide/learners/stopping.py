@@ -34,9 +34,9 @@ class EarlyStopping:
         return state
 
 
-def best_of(path: Iterable[tuple[float, T]]) -> T:
+def best_of(path: Iterable[tuple[float, T]], tolerance: float = 0.0) -> T:
     """Of ever more flexible models and their validation losses. It gives up after two that do not improve."""
-    stopping = EarlyStopping(patience=2)
+    stopping = EarlyStopping(2, tolerance)
     for step, (loss, model) in enumerate(path, 1):
         stopping = stopping.after(step, loss)
         if step in (1, stopping.best_step):

@@ -32,10 +32,18 @@ def choose_predictors(pilot: FitSpec, suspects: list[str], pilots: Pilots) -> Pl
     """All the rows may clear a suspect. Then a pilot has the last word, since weak predictors can add up."""
     (with_all,), names = pilots.fits([pilot]), pilot.predictors.names
     dropped = set(suspects if with_all.scores.loss.high < with_all.scores.constant_loss else [])
+
+    def without(left_out: set[str]) -> PilotFit:
+        return pilots.fits([pilot.on([name for name in names if name not in left_out])])[0]
+
+    def does_as_well(left_out: set[str]) -> bool:
+        return without(left_out).loss - with_all.loss <= _TIE * _at_stake(with_all)
+
+    suspected = set(dropped)
     if dropped and pilots.rows > 2 * with_all.rows:
-        dropped -= _shown_by_all_rows(with_all.fit.model, dropped, pilots)
-    kept = [name for name in names if name not in dropped]
-    if dropped and pilots.fits([pilot.on(kept)])[0].loss - with_all.loss <= _TIE * _at_stake(with_all):
+        dropped -= _shown_by_all_rows(with_all.fit.model, without(suspected).fit.model, suspected, pilots)
+    if dropped and (does_as_well(suspected) or does_as_well(dropped)):
+        kept = [name for name in names if name not in dropped]
         plan = Plan.of("train.predictors", kept, f"{len(dropped):,} did no better than shuffled copies")
         return plan | Plan(left_out={name: BY_CHANCE for name in names if name in dropped})
     return Plan.of("train.predictors", names, "no pilot did as well with fewer")
@@ -73,8 +81,8 @@ def suspect_predictors(
     return suspects if len(suspects) < len(chance) else []
 
 
-def _shown_by_all_rows(model: Ensemble, suspects: set[str], pilots: Pilots) -> set[str]:
-    """Columns that explain a pilot's errors on all the training rows, or the cubes of those errors.
+def _shown_by_all_rows(model: Ensemble, without: Ensemble, suspects: set[str], pilots: Pilots) -> set[str]:
+    """Suspects that explain the errors of the pilot `without` them on all training rows, or their cubes.
 
     The first finds weak effects, and the second those that are strong in a rare segment.
     """
@@ -82,7 +90,9 @@ def _shown_by_all_rows(model: Ensemble, suspects: set[str], pilots: Pilots) -> s
 
     recipe, dataset, rows = model.members[0].recipe, pilots.dataset, pilots.all_rows
     grid = dataset.on_sample(partial(_grid, model, suspects), rows, model.predictors, 2_000)
-    counts, sums, squares = dataset.summarise(partial(_binned_errors, model, grid), rows, model.columns)
+    counts, sums, squares = dataset.summarise(
+        partial(_binned_errors, model, without, grid), rows, model.columns
+    )
     sums -= counts * sums.sum(axis=2, keepdims=True) / counts[0].sum()
     statistic = (sums**2 / counts.clip(1)).sum(axis=2) / (squares[:, None] / counts[0].sum()).clip(1e-30)
     chances = chdtrc(((counts > 0).sum(axis=1) - 1).clip(1), statistic).min(axis=0)
@@ -95,9 +105,9 @@ def _grid(model: Ensemble, suspects: set[str], batch: Batch) -> Grid:
     return Grid.of(recipe.encode(batch.columns, len(batch)), chosen)
 
 
-def _binned_errors(model: Ensemble, grid: Grid, batch: Batch) -> tuple[np.ndarray, ...]:
+def _binned_errors(model: Ensemble, without: Ensemble, grid: Grid, batch: Batch) -> tuple[np.ndarray, ...]:
     """Rows by feature and bin; sums by signal, feature and bin; and each signal's sum of squares."""
-    features, errors = _errors(model, batch)
+    features, errors = model.members[0].recipe.encode(batch.columns, len(batch)), _errors(without, batch)[1]
     errors /= model.members[0].recipe.outcome.scale
     signals = np.vstack([errors, errors * errors * errors])
     bins = (grid.cells(features) + np.uint8(CELLS // _BINS - 1)) // np.uint8(CELLS // _BINS)

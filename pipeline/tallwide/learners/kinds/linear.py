@@ -21,6 +21,9 @@ from tallwide.summaries import merge_all
 MAX_FEATURES = 4_000
 _PENALTIES = [float(f"{it:.2g}") for it in np.geomspace(1e4, 0.01, 13)]
 _PLENTY_OF_ROWS_PER_FEATURE = 2_000
+_PATH_GRADIENT, _PATH_GAIN = 2e-4, 1e-4
+"""Fits that only rank the penalties may be rough, and the path ends when it gains too little."""
+_CACHED_CELLS = 100_000
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,13 @@ def fit(context: FitContext) -> FitResult:
     if validation and recipe.outcome.rows <= _PLENTY_OF_ROWS_PER_FEATURE * features:
         over_validation = passes_over(validation, False)
 
-        def path(trial: np.ndarray) -> Iterator[tuple[float, float]]:
+        def path(trial: np.ndarray) -> Iterator[tuple[float, tuple[float, np.ndarray]]]:
             """From the strongest penalty down, each fit starting from the last."""
             for candidate in _PENALTIES:
-                trial = solve(candidate, trial)
-                yield over_validation(partial(_loss_and_gradient, link, trial))[0], candidate
+                trial = solve(candidate, trial, _PATH_GRADIENT)
+                yield over_validation(partial(_loss_and_gradient, link, trial))[0], (candidate, trial)
 
-        penalty = best_of(path(coefficients))
+        penalty, coefficients = best_of(path(coefficients), _PATH_GAIN)
     penalty = 1.0 if penalty is None else penalty
     coefficients = solve(penalty, coefficients)
     spread = np.diag(gram)[:-1] - gram[-1, :-1] ** 2 / gram[-1, -1]
@@ -116,6 +119,7 @@ def _minimise(
     hessian: np.ndarray,
     penalty: float,
     start: np.ndarray,
+    tolerance: float = 1e-6,
 ) -> np.ndarray:
     """L-BFGS in coordinates where the Hessian at the constant model is the identity. Ridge takes one step."""
     from scipy.optimize import minimize
@@ -135,7 +139,7 @@ def _minimise(
         gradient = gradient / weight + ridge * coefficients
         return loss / weight + (ridge * coefficients**2).sum() / 2, (basis.T @ gradient * scales).ravel()
 
-    options = {"maxiter": 200, "gtol": 1e-6, "ftol": 1e-13, "maxcor": 30}
+    options = {"maxiter": 200, "gtol": tolerance, "ftol": 1e-13, "maxcor": 30}
     return coefficients_at(
         minimize(objective, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options).x
     )
@@ -152,7 +156,7 @@ def _encode(rows: Selection, training: bool, encoder: Encoder, shard: Rows) -> S
 def _sum_over(function: Callable[..., Any], encoded: SpillFile) -> Any:
     return merge_all(
         function(
-            encoded[index, "features"].astype(np.float64),
+            encoded[index, "features"],
             encoded[index, "outcomes"],
             encoded[index, "weights"],
         )
@@ -162,19 +166,27 @@ def _sum_over(function: Callable[..., Any], encoded: SpillFile) -> Any:
 
 
 def _gram(features: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    features = features * np.sqrt(weights)
+    features = features * np.sqrt(weights, dtype=np.float64)
     return features @ features.T
 
 
 def _loss_and_gradient(
     link: Link, coefficients: np.ndarray, features: np.ndarray, outcomes: np.ndarray, weights: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    margins = features.T @ coefficients
+    margins = np.vstack([it.T @ coefficients for _, it in _slices(features)])
     errors = link.gradients(margins, link.labels(outcomes))[0]
     losses = (
         errors[:, 0] ** 2 / 2 if link.kind == "identity" else row_losses(link.predictions(margins), outcomes)
     )
-    return float(weights @ losses), features @ (errors * weights[:, None])
+    errors = errors * weights[:, None]
+    return float(weights @ losses), np.sum([it @ errors[rows] for rows, it in _slices(features)], axis=0)
+
+
+def _slices(features: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """In float64, and few enough rows to stay in the processor's cache."""
+    size = max(_CACHED_CELLS // len(features), 256)
+    for start in range(0, features.shape[1], size):
+        yield (rows := slice(start, start + size)), features[:, rows].astype(np.float64)
 
 
 LEARNER = Learner(fit, complexity=10, validates=lambda it: it.penalty is None, options=Options)
