@@ -1,4 +1,4 @@
-"""Each automatic mechanism turned off in turn, on tables where it is at work. Run race.py first."""
+"""Each automatic mechanism turned off in turn, on tables where it is at work."""
 
 import argparse
 import tempfile
@@ -9,7 +9,7 @@ import pandas as pd
 from measure import DEFAULT_FOLDER, HERE, Run, loss_of, measure, record
 from race import flags_for, table_of
 
-_TREES, _SMOOTH = "tallwide.learners.trees", "tallwide.learners.smooth"
+_TREES = "tallwide.learners.trees"
 # A setting, or for what has none a line of Python, and the tables.
 MECHANISMS = {
     "crosses": ("model.crosses=[]", "hflights weather_aus nyc_green_taxi"),
@@ -17,13 +17,8 @@ MECHANISMS = {
     "gradient sampling": ("model.gradient_sampling=false", "kdd99_10pct"),
     "finished classes": (f"import {_TREES}.sampling as it; it._FINISHED = 0", "kdd99_10pct"),
     "duplicates as weights": (f"import {_TREES}.duplicates as it; it._WORTH_MERGING = 1", "military"),
-    "trend": ("model.trend=false", "mixed"),
-    "triples in the trend": (
-        f"import {_SMOOTH}.backfitting as it; find = it.promising_terms; "
-        "it.promising_terms = lambda *given: find(*given[:-1], False)",
-        "dense",
-    ),
-    "screening": ("train.predictors=all", "mixed"),
+    "trend": ("model.trend=false", "hflights mixed"),
+    "screening": ("train.predictors=all", "mixed wide"),
     "downsampling": ("train.majority=false", "rare"),
 }
 
@@ -42,11 +37,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="holds the public tables, in data/ and large/")
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER)
-    parser.add_argument("--seed", type=int, default=2, help="that of the race")
-    given, rows = parser.parse_args(), []
-    raced = pd.read_csv(HERE / "results" / "race.csv")
-    defaults = {it.table: (it.seconds, it.loss) for it in raced.itertuples()}
-    for mechanism, (change, names) in MECHANISMS.items():
+    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--only", nargs="+", default=list(MECHANISMS), choices=MECHANISMS)
+    given, defaults, saved = parser.parse_args(), {}, HERE / "results" / "ablation.csv"
+    # The other mechanisms keep their rows.
+    earlier = pd.read_csv(saved).to_dict("records") if saved.exists() else []
+    rows = [it for it in earlier if it["without"] in MECHANISMS.keys() - given.only]
+    for mechanism in given.only:
+        change, names = MECHANISMS[mechanism]
         for name in names.split():
             table = table_of(name, given.shared, given.folder, given.seed)
             if name not in defaults:
@@ -56,4 +54,4 @@ if __name__ == "__main__":
             rows.append(
                 {"without": mechanism, "table": name, "seconds": run.seconds, "loss": loss_of(run), **ratios}
             )
-    record("ablation", rows)
+        record("ablation", rows)

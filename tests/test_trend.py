@@ -33,8 +33,8 @@ def test_a_smooth_signal_gets_a_trend_that_beats_plain_trees(classes, tmp_path):
     pd.testing.assert_frame_equal(tallwide.load(tmp_path / "m").predict(frame), chosen.model.predict(frame))
 
 
-def test_triples_and_pairs_with_no_linear_part_are_found():
-    frame = smooth(25_000).assign(y=lambda it: it.y + it.x9 * it.x10 * it.x11 + 2 * np.cos(it.x4) * it.x5)
+def test_pairs_with_no_linear_part_are_found():
+    frame = smooth(25_000).assign(y=lambda it: it.y + 2 * np.cos(it.x4) * it.x5)
     result = tallwide.train(frame, "y", model={"trend": True, "rounds": 1}, train={"predictors": "all"})
     assert result.metrics["rmse"] < 1.06
 

@@ -22,6 +22,7 @@ _WIDE = 30
 _BINS = 8
 _SIGNIFICANT = 0.002
 _TIE = 0.0005
+_MOST = 0.75
 
 
 def is_worth_screening(pilot: FitSpec) -> bool:
@@ -37,10 +38,13 @@ def choose_predictors(pilot: FitSpec, suspects: list[str], pilots: Pilots) -> Pl
         return pilots.fits([pilot.on([name for name in names if name not in left_out])])[0]
 
     def does_as_well(left_out: set[str]) -> bool:
-        return without(left_out).loss - with_all.loss <= _TIE * _at_stake(with_all)
+        rise = without(left_out).scores.loss_less(with_all.scores)
+        # Where all the rows have spoken and most of the time is at stake, a pilot's noise has no veto.
+        is_lenient = is_sample and len(left_out) > _MOST * len(names)
+        return (rise.low if is_lenient else rise.value) <= _TIE * _at_stake(with_all)
 
-    suspected = set(dropped)
-    if dropped and pilots.rows > 2 * with_all.rows:
+    suspected, is_sample = set(dropped), pilots.rows > 2 * with_all.rows
+    if dropped and is_sample:
         dropped -= _shown_by_all_rows(with_all.fit.model, without(suspected).fit.model, suspected, pilots)
     if dropped and (does_as_well(suspected) or does_as_well(dropped)):
         kept = [name for name in names if name not in dropped]

@@ -46,7 +46,7 @@ def fit_additive(
     for _ in range(2):
         state.sweep([((index, LINE),) for index in range(len(grid.features))])
     for sweep in range(_MOST_SWEEPS):
-        new = state.new_terms(triples=sweep > 0)
+        new = state.new_terms()
         if sweep > 1 and len(new) < _WORTH_A_SWEEP:
             break
         state.sweep([*state.terms, *new])
@@ -92,13 +92,13 @@ class _Backfit:
                     del self.terms[term]
                     break
 
-    def new_terms(self, triples: bool) -> list[Term]:
+    def new_terms(self) -> list[Term]:
         rows = slice(_SEARCHED_CELLS // len(self.cells))
         lines = np.array([self._line(index)[cells[rows]] for index, cells in enumerate(self.cells)])
         used = np.zeros(len(lines))
         for term in self.terms:
             used[[index for index, _ in term]] += self.gains[term]
-        found = promising_terms(lines, self._gradients()[0][:, rows], used, triples)
+        found = promising_terms(lines, self._gradients()[0][:, rows], used)
         return [term for term in found if term not in self.gains][:_MOST_NEW_TERMS]
 
     def _line(self, index: int) -> np.ndarray:

@@ -30,21 +30,14 @@ def pair_evidence(values: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     return evidence - by_chance
 
 
-def promising_terms(lines: np.ndarray, residuals: np.ndarray, used: np.ndarray, triples: bool) -> list[Term]:
-    """The strongest first. Bowls and triples are tried only for the features most `used` so far."""
+def promising_terms(lines: np.ndarray, residuals: np.ndarray, used: np.ndarray) -> list[Term]:
+    """The strongest first. Bowls are tried only for the features most `used` so far."""
     close = np.sort(np.argsort(-used.astype(np.float32), kind="stable")[:_CLOSELY_SEARCHED]).tolist()
     # A flag's bowl is only its line again.
     curved = [index for index in close if len(np.unique(lines[index, :500])) > 3]
     factors = [*((index, BOWL) for index in curved), *((index, LINE) for index in range(len(lines)))]
     values = np.vstack([probes(lines[curved])[BOWL], lines])
     found = [it for each in residuals for it in _pairs(factors, values, each)]
-    if triples:
-        factors, values = [(index, LINE) for index in close], lines[close]
-        # The outputs' residuals sum to about zero, so the largest shows most of what any does.
-        largest = residuals[residuals.std(axis=1).argmax()]
-        for first in range(len(close) - 2):
-            rest = _pairs(factors[first + 1 :], values[first + 1 :], largest * values[first])
-            found += [(evidence - 0.5, (factors[first], *pair)) for evidence, pair in rest if evidence > 0.5]
     # One term for each set of features at a time, since its curves bend to take in much of the others.
     best: dict[frozenset[int], Term] = {}
     for _, term in sorted(found, key=lambda it: -it[0]):
