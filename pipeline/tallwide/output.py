@@ -21,6 +21,12 @@ MARKER = ".tallwide"
 INCOMPLETE = "part-incomplete.parquet"
 
 
+def marker_of(path: str) -> str:
+    """For a single file that we wrote, the marker beside it."""
+    folder, name = posixpath.split(path)
+    return f"{folder}/.{name}{MARKER}"
+
+
 @dataclass(frozen=True)
 class Folder:
     filesystem: "AbstractFileSystem"

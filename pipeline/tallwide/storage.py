@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tallwide.errors import InputError
@@ -40,6 +41,16 @@ def locate(location: str | os.PathLike[str], options: Mapping[str, Any]) -> tupl
         return fsspec.url_to_fs(location, **{"use_listings_cache": False, **options})
     except (ImportError, ValueError, TypeError, OSError) as error:
         raise InputError(redact(f"Cannot open {location}: {error}", options)) from None
+
+
+@contextmanager
+def listing_errors(location: str, options: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Each fsspec back end has errors of its own.
+        raise InputError(redact(f"Cannot list {location}: {error}", options)) from None
 
 
 def is_local(filesystem: "AbstractFileSystem") -> bool:

@@ -1,7 +1,7 @@
 """Small summaries of rows that merge, whatever the order and the partitions."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -53,17 +53,30 @@ class Extent:
     low: Any
     high: Any
     nulls: int
+    below: bool = False
+    above: bool = False
+    """Whether there is a `-inf`, and an `inf`."""
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Extent":
         low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+        ends = bool(low == -np.inf), bool(high == np.inf)
         if not (np.isfinite(low) and np.isfinite(high)):
             finite = values[np.isfinite(values)]
             low, high = finite.min(initial=np.inf), finite.max(initial=-np.inf)
-        return cls(np.longdouble(low), np.longdouble(high), int(np.count_nonzero(np.isnan(values))))
+        return cls(np.longdouble(low), np.longdouble(high), int(np.count_nonzero(np.isnan(values))), *ends)
 
     def merged(self, other: "Extent") -> "Extent":
-        return Extent(min(self.low, other.low), max(self.high, other.high), self.nulls + other.nulls)
+        ends = self.below or other.below, self.above or other.above
+        return Extent(min(self.low, other.low), max(self.high, other.high), self.nulls + other.nulls, *ends)
+
+    def with_infinities_apart(self) -> "Extent":
+        """An infinity counts as the extreme value, unless that would leave the column with only one."""
+        if self.low < self.high or self.below + self.above + (self.low == self.high) + bool(self.nulls) < 2:
+            return self
+        middle = self.low if self.low == self.high else np.longdouble(0)
+        step = max(abs(middle), 1)
+        return replace(self, low=middle - step * self.below, high=middle + step * self.above)
 
     @property
     def constant(self) -> bool:

@@ -1,13 +1,12 @@
 """What all jobs share: their settings, their data, their cluster and their output."""
 
 import gc
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallwide import progress
@@ -21,6 +20,8 @@ from tallwide.settings.sources import job_settings
 from tallwide.sizes import IN_PROCESS_CELLS
 
 if TYPE_CHECKING:
+    from tallwide.data.io.columns import Wanted
+    from tallwide.data.io.delimited import CsvFiles
     from tallwide.data.io.source import Source
     from tallwide.data.schema import Kind
     from tallwide.execution.workers import Workers
@@ -35,7 +36,9 @@ class Job:
     frame: Any = None
     """The data, unless it is at `settings.data.path`."""
     key_kinds: Mapping[str, "Kind"] = field(default_factory=dict)
-    """What an earlier model found in its columns, which settles how hive keys are read."""
+    """What an earlier model found in its columns, which settles how text and hive keys are read."""
+    readings: Mapping[str, str] = field(default_factory=dict)
+    """How it read those that were not stored as what they stand for."""
     excluded: Sequence[Mapping[str, Any]] = ()
     """Files to pass over, each for as long as it stays unchanged."""
 
@@ -44,31 +47,53 @@ class Job:
         if isinstance(data, Mapping):
             # The `data` section of the settings.
             data, overrides = None, {"data": data, **overrides}
+        data, overrides = _table_location(data, overrides)
         is_path = isinstance(data, str | os.PathLike)
         settings = job_settings(config, **({"data.path": data} if is_path else {}), **overrides)
         if data is None and settings.data.path is None:
-            raise InputError("Name the data: a Parquet file, folder, glob or URL (data.path).")
-        return cls(settings, None if is_path else data)
+            raise InputError("Name the data: a file, folder, glob or URL (data.path).")
+        if data is None or is_path:
+            return cls(settings)
+        from tallwide.data.io.frames import as_frame
+
+        return cls(settings, as_frame(data))
 
     @property
     def out(self) -> Folder | None:
         return Folder.at(self.settings.out, self.settings.storage) if self.settings.out else None
 
-    def open(
-        self,
-        workers: "Workers | None" = None,
-        expected: Mapping[str, "Kind"] | None = None,
-        columns: list[str] | None = None,
-    ) -> "Source":
-        if self.frame is None:
-            from tallwide.data.io.parquet import open_parquet
+    def open(self, expected: Mapping[str, "Kind"] | None = None, columns: list[str] | None = None) -> "Source":
+        """To be read in this process."""
+        wanted = self._wanted(expected, columns)
+        return self._source(self._stored(wanted), wanted, None)
 
-            return open_parquet(
-                str(self.settings.data.path), self.settings, expected, self.key_kinds, self.excluded
-            )
+    def _wanted(self, expected: Mapping[str, "Kind"] | None, columns: list[str] | None) -> "Wanted":
+        from tallwide.data.io.columns import Wanted
+
+        return Wanted(self.settings, expected or {}, self.key_kinds, self.readings, columns)
+
+    def _stored(self, wanted: "Wanted") -> "Source | CsvFiles":
+        """As much as can be known without workers."""
+        if self.frame is None:
+            from tallwide.data.io.listing import open_path
+
+            return open_path(self.settings, wanted.expected, self.key_kinds, self.excluded, wanted.is_read)
         from tallwide.data.io.frames import open_frame
 
-        return open_frame(self.frame, self.settings, workers, columns)
+        return open_frame(self.frame, wanted.columns, self.settings.unread)
+
+    def _source(self, stored: "Source | CsvFiles | None", wanted: "Wanted", workers: "Workers | None") -> "Source":
+        from tallwide.data.io.columns import ColumnReader
+        from tallwide.data.io.frames import open_dask
+        from tallwide.data.io.source import Source
+        from tallwide.data.io.staging import sent_to
+
+        if stored is None:
+            assert workers
+            stored = open_dask(self.frame, wanted.columns, self.settings.unread, workers)
+        elif not isinstance(stored, Source):
+            stored = stored.staged(workers)
+        return ColumnReader(sent_to(workers, stored) if workers else stored, wanted).read(workers)
 
     @contextmanager
     def output(self, *inputs: Folder) -> Iterator[Folder | None]:
@@ -83,12 +108,6 @@ class Job:
         with writing(out, self.settings.overwrite) as folder:
             yield folder
 
-    def _is_small(self, opened: Callable[[], "Source"]) -> bool:
-        if self.frame is None:
-            return opened().rows * len(opened().schema.types) <= IN_PROCESS_CELLS
-        is_lazy = hasattr(self.frame, "to_delayed")
-        return not is_lazy and math.prod(getattr(self.frame, "shape", ())) <= IN_PROCESS_CELLS
-
     def run(
         self,
         work: Callable[["Source", "Workers"], T],
@@ -97,21 +116,29 @@ class Job:
         columns: list[str] | None = None,
     ) -> T:
         """Work that loses a worker is tried again."""
-        settings, opened = self.settings.cluster, cache(partial(self.open, expected=expected))
-        with progress.shown(in_logs=False), Session(settings, partial(self._is_small, opened)) as session:
+        settings, is_dask = self.settings.cluster, hasattr(type(self.frame), "to_delayed")
+        wanted = cache(lambda: self._wanted(expected, columns))
+        stored = cache(lambda: None if is_dask else self._stored(wanted()))
+
+        def is_small() -> bool:
+            return (table := stored()) is not None and table.cells <= IN_PROCESS_CELLS
+
+        with progress.shown(in_logs=False), Session(settings, is_small) as session:
             if imports.process_is_ours and expected is None:
                 imports.import_xgboost_lightly()
-            if self.frame is None:
-                check(source := opened())
             from tallwide.data.io.access import check_access
+            from tallwide.data.io.columns import ColumnReader
+
+            # What is wrong with the job may show in the first rows, while a cluster is still starting.
+            if not session.in_process and (table := stored()) and (head := table.head()):
+                check(ColumnReader(head, wanted()).read(quickly=True))
             from tallwide.report.html import load_plotting
 
             for _ in range(1 + settings.retries):
                 try:
                     workers = session.workers()
-                    if self.frame is not None:
-                        check(source := self.open(workers, columns=columns))
-                    check_access(workers, source)
+                    check_access(workers, stored())
+                    check(source := self._source(stored(), wanted(), workers))
                     with ThreadPoolExecutor(1) as meanwhile:
                         if self.out and expected is None:
                             meanwhile.submit(load_plotting)
@@ -125,3 +152,11 @@ class Job:
             "If workers run out of memory, "
             "raise cluster.memory_limit (--memory-limit) or lower train.block_rows."
         )
+
+
+def _table_location(data: Any, overrides: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+    """A table that `deltalake` or `pyiceberg` has opened stands for its path, at the version that it shows."""
+    library = type(data).__module__.partition(".")[0]
+    if library == "deltalake":
+        return data.table_uri, {"data.version": data.version(), **overrides}
+    return getattr(data, "metadata_location", data) if library == "pyiceberg" else data, overrides

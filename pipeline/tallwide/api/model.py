@@ -4,32 +4,30 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import pyarrow as pa
 
 from tallwide.api.job import Config, Job
 from tallwide.api.keywords import with_keywords
-from tallwide.data.io.frames import float_columns, is_dask, passing_rows
+from tallwide.api.predicting import predictions_for
+from tallwide.data.io.frames import is_dask
 from tallwide.data.io.source import Source
-from tallwide.errors import InputError
 from tallwide.model import scoring
+from tallwide.model.csv_output import CSV_NAME, write_csv
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.folder import load_model, save_model
 from tallwide.model.jobs import evaluate_source, predict_source
 from tallwide.operations.store import model_folder
 from tallwide.output import Folder
 from tallwide.publishing import writing
+from tallwide.publishing_file import writing_file
 from tallwide.results import Result
-from tallwide.settings.schema import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from tallwide.execution.workers import Workers
 
-_MOST_COLLECTED_ROWS = 2_000_000
-_FEW_ROWS = 500
 
 
 def load(path: str | os.PathLike[str], *, storage: Mapping[str, Any] | None = None) -> "Model":
@@ -44,6 +42,7 @@ class Model:
     def __init__(self, ensemble: Ensemble, origin: dict[str, Any], folder: Folder | None) -> None:
         self._ensemble, self._origin, self._folders = ensemble, origin, [folder] if folder else []
         self.settings, self.files = origin["settings"], origin["files"]
+        self.snapshot = origin.get("snapshot")
         self.target = ensemble.target.name
         self.task = ensemble.target.task
         self.classes = ensemble.target.shown_classes
@@ -59,38 +58,41 @@ class Model:
     ) -> Any:
         """One row of predictions for each row of `data`, in order, after the columns in `keep`.
 
-        With `out`, writes a Parquet folder and returns a `Result`. Without it, needs no cluster and returns
-        an Arrow table for an Arrow table, a lazy Dask frame for a Dask frame, and otherwise a pandas frame.
+        With `out`, writes a Parquet folder, or a file if it is named as a CSV, and returns a `Result`. Without
+        it, needs no cluster and returns the kind of frame that it was given, or for a path a pandas frame.
         """
-        job = Job.of(data, config, settings)
+        job = self._job(data, config, settings)
         keep = ([keep] if isinstance(keep, str) else list(keep)) or job.settings.predict.keep
-        if job.out is None:
-            return (
-                self._predict_lazily(job, keep)
-                if is_dask(job.frame)
-                else _predict_here(self._ensemble, job, keep)
-            )
+        if (out := job.out) is None:
+            return predictions_for(self._ensemble, job, keep)
+
+        def written_to(folder: Folder) -> Result:
+            work = partial(predict_source, self._ensemble, keep, folder)
+            return Result("predict", self._run(job, work, keep, with_target=False) | {"out": str(out)})
+
+        if CSV_NAME.search(out.path) and not out.filesystem.isdir(out.path):
+            with writing_file(out, job.settings.overwrite) as path:
+                result = written_to(Folder.at(parts := Path(path).parent, {}))
+                write_csv(parts, out.path, Path(path).open("wb"))
+            return result
         with job.output(*self._folders) as folder:
             assert folder
-            work = partial(predict_source, self._ensemble, keep, folder)
-            result = Result("predict", self._run(job, work, keep, with_target=False) | {"out": str(job.out)})
             # Parquet readers pass over a name that starts with an underscore.
-            folder.write("_result.json", result.to_json())
+            folder.write("_result.json", (result := written_to(folder)).to_json())
         return result
 
     @with_keywords
     def evaluate(self, data: Any = None, *, config: Config = None, **settings: Any) -> Result:
         """Metrics, with intervals, on rows that have the target."""
-        job = Job.of(data, config, settings)
+        job = self._job(data, config, settings)
         if trial := self._ensemble.trial:
             conditions = [*job.settings.data.filter, (trial["treatment"], "==", trial["control"])]
-            job = Job.of(data, config, {**settings, "data.filter": conditions})
+            job = self._job(data, config, {**settings, "data.filter": conditions})
         with job.output(*self._folders) as folder:
             split, known = job.settings.split, self._ensemble.provenance
             work = partial(evaluate_source, self._ensemble, split, self.files)
             grouped = known.grouping.columns if known.grouping else []
             others = [it for it in (*known.kinds, *grouped, known.time, split.group, split.time) if it]
-            job = replace(job, key_kinds=known.stored_kinds)
             result = Result("evaluate", self._run(job, work, [], with_target=True, others=others))
             if folder:
                 result.save(folder)
@@ -121,51 +123,18 @@ class Model:
         others: Sequence[str] = (),
     ) -> dict[str, Any]:
         expected = scoring.expected_kinds(self._ensemble, with_target)
-        columns = [*expected, *keep, *others, *self._ensemble.target.columns, *_filtered(job.settings)]
+        columns = [*expected, *keep, *others, *self._ensemble.target.columns, *(it.column for it in job.settings.data.filter)]
         check = partial(scoring.check_columns, expected, keep)
         if job.frame is None or is_dask(job.frame):
             return job.run(work, check, expected, columns)
-        check(source := job.open(columns=columns))
+        check(source := job.open(expected, columns))
         return work(source, None)
 
-    def _predict_lazily(self, job: Job, keep: list[str]) -> Any:
-        from dask import delayed
-
-        def predict(
-            frame: "pd.DataFrame", model: Ensemble, settings: Settings = job.settings
-        ) -> "pd.DataFrame":
-            return _predict_here(model, Job(settings, frame), keep)
-
-        empty = predict(job.frame._meta, self._ensemble)
-        return job.frame.map_partitions(predict, delayed(self._ensemble, traverse=False), meta=empty)
-
-
-def _filtered(settings: Settings) -> list[str]:
-    return [condition.column for condition in settings.data.filter]
-
-
-def _predict_here(model: Ensemble, job: Job, keep: list[str]) -> Any:
-    expected, given = scoring.expected_kinds(model), job.frame
-    ready: dict[str, Any] = {}
-    is_pandas = hasattr(given, "iloc")
-    if is_pandas and 0 < len(given) <= _FEW_ROWS and not job.settings.data.filter and given.columns.is_unique:
-        # For a few rows, most of the time would go on passing each column through Arrow.
-        ready = float_columns(given, {it for it in model.kinds if model.kinds[it] == "number"} - set(keep))
-        expected = {name: kind for name, kind in expected.items() if name not in ready}
-    source = job.open(expected=expected, columns=[*expected, *keep, *_filtered(job.settings)])
-    scoring.check_columns(expected, keep, source)
-    if given is None and source.rows > _MOST_COLLECTED_ROWS:
-        raise InputError(f"{source.name} has {source.rows:,} rows, too many to return at once. Pass out=.")
-    kept = scoring.kept_names(model, source.schema, keep)
-    columns = list(dict.fromkeys([*expected, *kept])) or list(source.schema.types)
-    read = scoring.in_batches(model, source.tables(columns))
-    tables = [scoring.predict_table(model, each, kept, ready)[0] for each in read]
-    table = pa.concat_tables(
-        tables or [scoring.predict_table(model, source.partitions(columns)[0].empty(), kept)[0]]
-    )
-    if isinstance(given, pa.Table):
-        return table
-    frame = table.to_pandas(use_threads=False)
-    if is_pandas:
-        frame.index = given.index[passing_rows(source)] if source.filters else given.index
-    return frame
+    def _job(self, data: Any, config: Config, settings: Mapping[str, Any]) -> Job:
+        """It reads columns as training did."""
+        job, known = Job.of(data, config, settings), self._ensemble.provenance
+        given, nulls = job.settings, self.settings["data"].get("nulls")
+        if nulls not in (None, given.data.nulls) and "nulls" not in given.data.model_fields_set:
+            given = given.updated({"data.nulls": nulls})
+        kinds = known.stored_kinds | self._ensemble.stored_kinds
+        return replace(job, settings=given, key_kinds=kinds, readings=known.readings)

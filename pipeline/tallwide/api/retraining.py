@@ -96,7 +96,7 @@ def retrain_job(job: Job) -> Result:
     run = _Run(store, settings)
     try:
         state, fingerprint = store.state(), _fingerprint(settings)
-        if state.current and fingerprint == state.settled:
+        if state.current and fingerprint == (state.settled or "").partition(":")[0]:
             still = " The data still looks broken, as the run before says." * bool(state.blocked)
             return run.close(
                 "unchanged", f"Neither the files nor the settings have changed since the last run.{still}"
@@ -116,7 +116,12 @@ def retrain_job(job: Job) -> Result:
 
 
 def _fingerprint(settings: Settings) -> str:
-    files = [list(it.values()) for it in _identities(str(settings.data.path), settings.storage)]
+    from tallwide.data.io.listing import list_table
+
+    table = list_table(settings)
+    files: list[Any] = [list(it.identity.values()) for it in table.files]
+    # A commit can delete rows or rename a column, and leave the files alone.
+    files += [table.snapshot.version, str(table.snapshot.schema)] if table.snapshot else []
     # Only what was set, so that a release with a new setting does not count as a change.
     return xxh3_128_hexdigest(
         json.dumps([files, settings.public(exclude_defaults=True)], sort_keys=True).encode()
@@ -139,12 +144,13 @@ def _decide(job: Job, store: Store, state: State) -> tuple["Decision", "Source"]
     def work(source: "Source", workers: "Workers") -> tuple["Decision", "Source"]:
         from tallwide.operations.promotion import run_gate
 
-        decision = run_gate(champion, state.accepted, job.settings, source, workers)
+        decision = run_gate(champion, state.accepted, (state.settled or "").partition(":")[2], job.settings, source, workers)
         return _explained(
             decision, champion, store
         ) if champion and decision.checked.faults else decision, source
 
-    return replace(job, key_kinds=known, excluded=state.excluded).run(work, check)
+    readings = champion.model.provenance.readings if champion else {}
+    return replace(job, key_kinds=known, readings=readings, excluded=state.excluded).run(work, check)
 
 
 def _explained(decision: "Decision", champion: "Champion", store: Store) -> "Decision":
@@ -218,10 +224,11 @@ class _Run:
             if state.current != began.current:
                 return state, "kept", f"{state.current} became current while this run was working."
             if (state.accepted, state.excluded) == (began.accepted, began.excluded):
-                state = replace(state, settled=fingerprint, blocked=blocked)
+                state = replace(state, settled=f"{fingerprint}:{decision.content}", blocked=blocked)
             if decision.promote:
                 state = replace(state.promoting(self.name), accepted=[])
-            return state, "promoted" if decision.promote else "kept", decision.reason
+            action = "promoted" if decision.promote else "unchanged" if decision.is_unchanged else "kept"
+            return state, action, decision.reason
 
         return self._finish(decided, entries)
 

@@ -28,7 +28,8 @@ def train(
 ) -> TrainResult:
     """Train a model, test it, and save it if `out` is given.
 
-    `data` is a Parquet file, folder, glob or URL, a pandas or Dask data frame, or an Arrow table.
+    `data` is the path or URL of Parquet or CSV files or of a Delta or Iceberg table; a pandas, Polars or Dask
+    frame; a DuckDB relation; or an Arrow table or stream.
 
     Example:
         result = tallwide.train("events/", "churned", drop=["customer_id"], model={"max_depth": 4})
@@ -102,11 +103,12 @@ def save_trained(
     from tallwide.api.model import Model
     from tallwide.model.folder import save_model
 
-    about = {"data": source.name, "out": out and str(out), "seconds": time.perf_counter() - started}
+    about = {"data": source.name, "snapshot": source.snapshot, "out": out and str(out), "seconds": time.perf_counter() - started}
     result = TrainResult(command, trained.result | about)
     origin = {
         "settings": settings.public(),
         "files": source.files,
+        "snapshot": source.snapshot,
         "plan": trained.plan.to_toml(trained.settings),
     }
     result.model = Model(trained.model, origin, out)

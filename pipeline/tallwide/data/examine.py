@@ -75,6 +75,8 @@ def _labels(
 ) -> tuple[pa.Array | None, str]:
     name, task, reason = str(settings.data.target), stated_task(settings), ""
     labels, is_text = ingested.distinct[name].values, roles.kinds[name] == "text"
+    if task is None and name in schema.categories:
+        task, reason = "classification", "its type is a category"
     if task == "regression" and is_text:
         raise InputError(f"The target {name!r} is text, so it cannot be used for regression.")
     if task == "regression":

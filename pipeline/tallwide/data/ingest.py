@@ -90,7 +90,7 @@ class StoredPartition:
 
 
 def ingest(
-    partition: Partition, kinds: dict[str, Kind], settings: Settings, payloads: Any
+    kinds: dict[str, Kind], settings: Settings, partition: Partition, payloads: Any
 ) -> StoredPartition:
     stored = StoredPartition()
     target, split = settings.data.target, settings.split

@@ -124,7 +124,7 @@ def prepare(
     if splitter.times is not None and split.time in found.calendar.times:
         first_year = np.ptp(splitter.times[splitter.times < splitter.test_from]) < _SEASONS_REPEAT_AFTER
         found = replace(found, calendar=replace(found.calendar, first_year=bool(first_year)))
-    notes = source.schema.missing_notes(roles.kinds)
+    notes = source.notes + source.schema.missing_notes(roles.kinds)
     if found.entities and not split.entity:
         where = "validation split" if split.column else "test and validation splits"
         notes.append(
@@ -164,13 +164,10 @@ def _ingest(
             source, roles, workers, [(home, it.rows) for home, it in zip(homes, partitions, strict=True)]
         )
     stored: dict[str, dict[int, Any]] = {}
-    summaries = []
-    for number, (partition, home) in enumerate(zip(partitions, homes, strict=True)):
-        task = partial(ingest, partition, roles.kinds, settings)
-        future = workers.submit(task, source.payloads_of(partition), on=home)
+    read = source.map(partial(ingest, roles.kinds, settings), partitions, workers, f"Reading {source.rows:,} rows")
+    for number, (home, future) in enumerate(read):
         stored.setdefault(home, {})[number] = future
-        summaries.append(workers.submit(attrgetter("ingested"), future, on=home))
-    ingested = merge_all(workers.results(summaries, f"Reading {source.rows:,} rows"))
+    ingested = merge_all(workers.results([workers.submit(attrgetter("ingested"), it, on=home) for home, it in read]))
     return ClusterDataset(
         workers, {home: workers.submit(dict, own, on=home) for home, own in stored.items()}
     ), ingested

@@ -70,9 +70,8 @@ def assign_roles(schema: Schema, settings: Settings) -> Roles:
         role[value] = "value" if role[value] == "dropped" else role[value]
 
     kinds = {name: schema.kind(name) for name in role if role[name] not in ("dropped", "left out")}
-    kinds |= dict.fromkeys(
-        set(expand(schema, data.categorical, "data.categorical")) & set(predictors), "text"
-    )
+    categories = {*expand(schema, data.categorical, "data.categorical"), *schema.categories}
+    kinds |= dict.fromkeys(categories & set(predictors), "text")
     if arms := settings.uplift.treatment:
         kinds[arms] = "text"
     return Roles(

@@ -4,13 +4,15 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from tallwide.data.readings import EMPTY, LABEL, TEXT
+from tallwide.data.vectors import is_spark_vector
 from tallwide.errors import InputError, suggestion
 
 Kind = Literal["number", "text", "time", "empty", "nested"]
@@ -26,6 +28,17 @@ class Schema:
     """How many files lack each column that some lack."""
     unreadable: frozenset[str] = frozenset()
     """Ignored columns whose types differ between files."""
+    categories: frozenset[str] = frozenset()
+    """Numbers that the table marks as labels."""
+    readings: dict[str, str] = field(default_factory=dict)
+    """For columns that are not stored as what they stand for."""
+    as_stored: dict[str, str] = field(default_factory=dict)
+    """For some of those, the name under which a source gives the stored values."""
+
+    @property
+    def conversions(self) -> dict[str, str]:
+        """The readings that turn text or lists into something else."""
+        return {name: it for name, it in self.readings.items() if it not in (LABEL, TEXT, EMPTY)}
 
     def kind(self, name: str) -> Kind:
         return kind_of(self.types[name])
@@ -56,11 +69,26 @@ def kind_of(arrow_type: pa.DataType) -> Kind:
 
 def leaf_types(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
     """Struct fields become `parent.child`, and encodings give way to the type of their values."""
-    for field in fields:
-        if types.is_struct(field.type):
-            yield from leaf_types(field.type, f"{prefix}{field.name}.")
+    return ((name, _plain(arrow_type)) for name, arrow_type in _leaves(fields, prefix))
+
+
+def has_fields(arrow_type: pa.DataType) -> bool:
+    return types.is_struct(arrow_type) and not is_spark_vector(arrow_type)
+
+
+def flattened(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        columns |= flattened(pa.table({name: column}).flatten()) if has_fields(column.type) else {name: column}
+    return columns
+
+
+def _leaves(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
+    for each in fields:
+        if has_fields(each.type):
+            yield from _leaves(each.type, f"{prefix}{each.name}.")
         else:
-            yield prefix + field.name, _plain(field.type)
+            yield prefix + each.name, each.type
 
 
 def unify(schemas: Iterable[tuple[object, pa.Schema, frozenset[str]]], ignored: Iterable[str] = ()) -> Schema:
@@ -69,6 +97,7 @@ def unify(schemas: Iterable[tuple[object, pa.Schema, frozenset[str]]], ignored: 
     hollow: dict[str, pa.DataType] = {}
     present: Counter[str] = Counter()
     index_columns: set[str] = set()
+    categories: set[str] = set()
     alike: dict[tuple[int, frozenset[str]], list[tuple[object, pa.Schema]]] = {}
     for file, schema, all_null in schemas:
         alike.setdefault((id(schema), all_null), []).append((file, schema))
@@ -76,7 +105,9 @@ def unify(schemas: Iterable[tuple[object, pa.Schema, frozenset[str]]], ignored: 
         file, schema = files[0]
         leaves = list(leaf_types(schema))
         _check_names(file, [name for name, _ in leaves])
-        index_columns.update(_index_columns(schema))
+        of_pandas = json.loads((schema.metadata or {}).get(b"pandas", b"{}"))
+        index_columns.update(_index_columns(schema, of_pandas))
+        categories.update(_categories(schema, of_pandas))
         for name, arrow_type in leaves:
             present[name] += len(files)
             seen.setdefault(name, {})
@@ -93,6 +124,7 @@ def unify(schemas: Iterable[tuple[object, pa.Schema, frozenset[str]]], ignored: 
         frozenset(index_columns),
         {name: total - count for name, count in present.items() if count < total},
         unreadable,
+        frozenset(categories),
     )
 
 
@@ -100,10 +132,7 @@ def conform(
     table: pa.Table, wanted: Mapping[str, pa.DataType], constants: Mapping[str, pa.Scalar]
 ) -> pa.Table:
     """`table` with exactly the wanted columns and types; what it lacks is a constant or null."""
-    while any(types.is_struct(arrow_type) for arrow_type in table.schema.types):
-        table = table.flatten()
-    present = dict(zip(table.column_names, table.columns, strict=True))
-    columns = {}
+    present, columns = flattened(table), {}
     for name, arrow_type in wanted.items():
         column = present.get(name)
         if column is None and name in constants:
@@ -116,7 +145,9 @@ def conform(
 
 def _cast(name: str, column: pa.ChunkedArray, arrow_type: pa.DataType) -> pa.ChunkedArray:
     if types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+        # Arrow cannot decode a dictionary of string views.
+        plain = _plain(column.type)
+        column = pa.chunked_array([it.dictionary.cast(plain).take(it.indices) for it in column.chunks], plain)
     if types.is_decimal(column.type) and types.is_floating(arrow_type):
         column = column.cast(pa.string())
     try:
@@ -183,7 +214,17 @@ def _check_names(file: object, names: list[str]) -> None:
             raise InputError(f"{file} has {count} columns named {name!r}. Rename all but one.")
 
 
-def _index_columns(schema: pa.Schema) -> list[str]:
-    stored = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", [])
+def _categories(schema: pa.Schema, of_pandas: dict[str, Any]) -> list[str]:
+    """Parquet keeps no dictionary of numbers, so there only pandas' own record shows one."""
+    marked = {it.get("field_name") for it in of_pandas.get("columns", []) if it.get("pandas_type") == "categorical"}
+    return [
+        name
+        for name, it in _leaves(schema)
+        if (types.is_dictionary(it) or name in marked) and kind_of(_plain(it)) == "number"
+    ]
+
+
+def _index_columns(schema: pa.Schema, of_pandas: dict[str, Any]) -> list[str]:
+    stored = of_pandas.get("index_columns", [])
     unnamed = [name for name in schema.names if re.fullmatch(r"__(index_level_\d+|null_dask_index)__", name)]
     return [name for name in stored if isinstance(name, str)] + unnamed

@@ -68,6 +68,10 @@ class Session:
         self._stack.close()
 
     @property
+    def in_process(self) -> bool:
+        return self._threads is not None
+
+    @property
     def client(self) -> "Client":
         if self._client is None:
             self._client = self._local.connect() if self._local else self._connect()

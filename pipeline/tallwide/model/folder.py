@@ -21,7 +21,7 @@ from tallwide.preprocess.recipe import Recipe
 from tallwide.trust.domain import Domain
 from tallwide.trust.intervals import Intervals
 
-FORMAT = 4
+FORMAT = 5
 MANIFEST = "model.json"
 _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 
@@ -29,7 +29,7 @@ _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 def save_model(
     folder: Folder, model: Ensemble, origin: Mapping[str, Any], others: Mapping[str, bytes] | None = None
 ) -> None:
-    """`origin` holds the `settings`, `files` and `plan`. `others` are more files to write and checksum."""
+    """`origin` holds the `settings`, `files`, `snapshot` and `plan`. `others` are more files to write and checksum."""
     if plan := origin.get("plan"):
         # It has no checksum, since it is there to be edited.
         folder.write("plan.toml", plan)
@@ -76,7 +76,7 @@ def save_model(
         "trial": model.trial,
         "checksums": checksums,
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in _LIBRARIES}},
-        **{name: origin.get(name) for name in ("settings", "files", "plan")},
+        **{name: origin.get(name) for name in ("settings", "files", "snapshot", "plan")},
     }
     folder.write(MANIFEST, json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1))
 

@@ -46,8 +46,8 @@ def predict_source(
             out.write(name, ask(partial(_waiting_file, name)))
     notes = [
         f"The kept column {column!r} is written as {name!r}, since an output has its name."
-        for column, name in kept.items()
-        if column != name
+        for stored, name in kept.items()
+        if (column := stored.removeprefix("\0")) != name
     ]
     return {
         "rows": total.rows,

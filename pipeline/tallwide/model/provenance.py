@@ -51,6 +51,8 @@ class Provenance(Learned):
     kinds: dict[str, Kind] = {}
     """How each column that went into a row's key was read."""
     stored_kinds: dict[str, Kind] = {}
+    readings: dict[str, str] = {}
+    """For columns that were not stored as what they stand for."""
     split_column: str | None = None
     seed: int = 0
     learned: Sketch | None = None

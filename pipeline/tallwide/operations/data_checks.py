@@ -125,7 +125,7 @@ def check_new_rows(
         ):
             pieces.append(
                 workers.submit(
-                    partial(_sample, reader, partition, number := number + 1, rewritten, size), shared
+                    partial(_sample, reader, partition, number := number + 1, rewritten, size), shared, source.payloads_of(partition)
                 )
             )
         samples[label] = workers.merging(pieces)[0]
@@ -170,6 +170,7 @@ def _sample(
     rewritten: bool,
     size: int,
     shared: tuple[Ensemble, Profile],
+    payloads: Any,
 ) -> dict[str, _Sample]:
     """Of `all` the rows; and in a rewritten file, of the `later` ones and the others that have `changed`."""
     model, profile = shared
@@ -187,7 +188,7 @@ def _sample(
             for name, (rows, share) in chosen.items()
         }
 
-    return merge_all(parts(batch) for batch, _ in reader.batches(model, partition, number, None)) or {}
+    return merge_all(parts(batch) for batch, _ in reader.batches(model, partition, number, payloads)) or {}
 
 
 def _new_parts(samples: dict[str, _Sample]) -> dict[str, _Sample]:

@@ -1,19 +1,22 @@
 """One night's work: check the new rows, train a challenger, and compare it with the champion."""
 
+import json
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from tallwide import progress
 from tallwide.data.batch import LABELLED, NOT_TEST
 from tallwide.data.io.source import Source
-from tallwide.data.prepare import PreparedTable, prepare
+from tallwide.data.prepare import PreparedTable, prepare, sum_keys
 from tallwide.data.split import TimeCut
 from tallwide.data.task import stated_task
 from tallwide.errors import InputError
 from tallwide.execution.workers import Workers
+from tallwide.hashing import KEY_SPACE
 from tallwide.operations.champion import Champion
 from tallwide.operations.comparison import compare_models, verdict
 from tallwide.operations.data_checks import CheckReport, Files, check_new_rows, schema_faults
@@ -40,18 +43,21 @@ class Decision:
     comparison: dict[str, Any] | None = None
     checked: CheckReport = field(default_factory=CheckReport)
     """Its faults are those that no operator has accepted."""
+    content: str = ""
+    """A fingerprint of the rows and the settings, whatever files the rows are in."""
+    is_unchanged: bool = False
 
 
 def run_gate(
-    champion: Champion | None, accepted: list[list[str]], job: Settings, source: Source, workers: Workers
+    champion: Champion | None, accepted: list[list[str]], last: str, job: Settings, source: Source, workers: Workers
 ) -> Decision:
-    """`accepted` holds the check and the column of each fault that may pass."""
+    """`accepted` holds the check and the column of each fault that may pass. `last` is the last `content`."""
     source, window = latest_rows(source, job, workers)
     check_cluster(source, job, workers)
     if champion is None:
         prepared = prepare(source, job, workers)
         first = Decision(True, "There was no current model of this target.", _train(prepared, job, window))
-        return _finished(first, prepared, job, [])
+        return replace(_finished(first, prepared, job, []), content=_content(prepared, job))
 
     settings, files = champion.pinned(job), Files.of(source, champion.files)
     profile = Profile.model_validate_json(champion.profile) if champion.profile else None
@@ -70,6 +76,8 @@ def run_gate(
     if profile and profile.clock == job.split.time:
         cut = TimeCut(profile.learned_until if files.new else math.inf, profile.tested_from)
     prepared = prepare(source, settings, workers, cut)
+    if (content := _content(prepared, job)) == last:
+        return Decision(False, "The files have changed, but not the rows in them.", content=content, is_unchanged=True)
     challenger, comparison = _train(prepared, settings, window), None
     if challenger.model.target.task != champion.model.target.task:
         promote, reason = True, "The job has changed the task."
@@ -81,7 +89,13 @@ def run_gate(
             comparison = compare_models(champion, profile, challenger, prepared, settings, files)
         promote, reason = verdict(comparison, job.retrain.tolerance)
     nights = [*(profile.nights if profile else []), *filter(None, [checked.night])]
-    return _finished(Decision(promote, reason, challenger, None, comparison, checked), prepared, job, nights)
+    return _finished(Decision(promote, reason, challenger, None, comparison, checked, content), prepared, job, nights)
+
+
+def _content(prepared: PreparedTable, job: Settings) -> str:
+    total = prepared.dataset.summarise(sum_keys, LABELLED.with_unlabelled(), []) % KEY_SPACE
+    said = [prepared.ingested.rows, total, job.public(exclude_defaults=True)]
+    return xxh3_128_hexdigest(json.dumps(said, sort_keys=True).encode())
 
 
 def _train(prepared: PreparedTable, settings: Settings, window: Condition | None) -> Trained:

@@ -37,7 +37,7 @@ class State:
     versions: dict[str, dict[str, Any]] = field(default_factory=dict)
     runs: list[dict[str, Any]] = field(default_factory=list)
     settled: str | None = None
-    """The fingerprint of the files and settings of the last run that reached a decision."""
+    """Fingerprints from the last run that reached a decision: of its files, a colon, and of its rows."""
     blocked: list[dict[str, Any]] = field(default_factory=list)
     """The faults that stopped that run: the `check`, the `column`, and the `files` that can be excluded."""
     accepted: list[list[str]] = field(default_factory=list)

@@ -1,7 +1,6 @@
 """The rolling window. It ends at the latest row, not at the clock, so the same files give the same rows."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -38,7 +37,7 @@ def latest_rows(source: Source, settings: Settings, workers: Workers) -> tuple[S
         ) from None
 
     partitions = source.partitions([column], workers.threads)
-    latest = workers.results([workers.submit(partial(_latest, partition)) for partition in partitions])
+    latest = workers.gather([it for _, it in source.map(_latest, partitions, workers, "Finding the latest rows")])
     if not (present := [value for value in latest if value is not None]):
         raise InputError(f"retrain.window_column {column!r} holds only nulls.")
     start = max(present) - length
@@ -52,6 +51,6 @@ def latest_rows(source: Source, settings: Settings, workers: Workers) -> tuple[S
     return replace(source, spans=spans, filters=[*source.filters, inside]), condition
 
 
-def _latest(partition: Partition) -> Any:
-    values = (pc.max(table[0]).as_py() for table in partition.tables())
+def _latest(partition: Partition, payloads: Any) -> Any:
+    values = (pc.max(table[0]).as_py() for table in partition.tables(payloads))
     return max((value for value in values if value is not None), default=None)

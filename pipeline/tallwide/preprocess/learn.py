@@ -102,7 +102,7 @@ def learn_recipe(
 
     encoders: list[ColumnEncoder] = []
     for number in plan.numbers:
-        extent = sums[part_name(number.column, number.part)]
+        extent = sums[part_name(number.column, number.part)].with_infinities_apart()
         if not extent.constant:
             encoders.append(
                 number.ordered(extent) if for_trees else number.scaled(extent, number.column in stage.scaled)

@@ -1,5 +1,6 @@
 """Every setting, with its default and its meaning."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from functools import partial
@@ -67,9 +68,33 @@ class SettingsSection(BaseModel):
     )
 
 
+def _reading(value: str) -> str:
+    value = {"date": "time", "category": "text", "string": "text"}.get(value, value)
+    if value not in ("text", "number", "time", "1,234.5", "1.234,5") and not re.search("%[YyG]", value):
+        raise ValueError('give "text", "number", "time", "1,234.5", "1.234,5", or a format such as "%d/%m/%Y"')
+    return value
+
+
+class CsvSettings(SettingsSection):
+    delimiter: str | None = Field(None, min_length=1, max_length=4)
+    """What stands between fields. Unset, it is worked out for each file."""
+    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    """Of the files' text."""
+
+
 class DataSettings(SettingsSection):
     path: str | None = None
-    """A Parquet file, folder, glob or fsspec URL."""
+    """A file, folder, glob or fsspec URL: Parquet, CSV, or a Delta or Iceberg table."""
+    format: Literal["parquet", "csv"] | None = None
+    """Unset, files are CSV if all their names say so, and otherwise Parquet."""
+    version: int | str | None = None
+    """A Delta table's version, or an Iceberg table's snapshot id, tag or branch. Unset, the current one."""
+    csv: CsvSettings = CsvSettings()
+    types: dict[str, Annotated[str, AfterValidator(_reading)]] = {}
+    """How to read a column: as `text`, `number` or `time`; in the style `1,234.5` or `1.234,5`; or by a
+    format such as `%d/%m/%Y`."""
+    nulls: Names = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "\\N"]
+    """Words that mean null in a CSV file, and among numbers or times that are stored as text."""
     target: str | None = None
     """The column to predict."""
     task: Task | None = None
@@ -464,7 +489,7 @@ class Settings(SettingsSection):
     seed: int = Field(0, ge=0)
     """Decides splits, samples and noise."""
     out: str | None = None
-    """The folder to write."""
+    """The folder to write. For `predict`, a name that ends in `.csv` or `.tsv` gives one such file."""
     overwrite: bool = False
     """Replace `out`, if tallwide wrote it."""
     blend: list[BlendSettings] = []
@@ -494,6 +519,16 @@ class Settings(SettingsSection):
         """A dropped column with another role is no predictor, but is still needed."""
         needed = (self.loss.value, self.split.time, self.split.group, self.split.column, self.data.weight)
         return [name for name in self.data.drop if name not in needed]
+
+    @property
+    def named_columns(self) -> list[str]:
+        """Every column that the job speaks of by name."""
+        data, split, study = self.data, self.split, self.study
+        names = [data.target, data.weight, split.column, split.time, split.group, self.loss.value]
+        names += [self.uplift.treatment, study.segment, study.replicates, self.retrain.window_column]
+        names += [*data.drop, *(data.columns or []), *data.categorical, *data.types, *(split.entity or [])]
+        names += [*(it.column for it in data.filter), *(it for each in study.factors for it in each.split("/"))]
+        return [it for it in names if isinstance(it, str)]
 
     @property
     def parts(self) -> list["Settings"]:

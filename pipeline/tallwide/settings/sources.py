@@ -92,7 +92,7 @@ def anchor_paths(tree: dict[str, Any], folder: Path) -> None:
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
     # Column names may hold dots, so whatever follows augment.noise is one name.
     *parents, name = key.split(
-        ".", 2 if key.startswith(("augment.", "data.groups.", "train.date_parts.")) else -1
+        ".", 2 if key.startswith(("augment.", "data.groups.", "data.types.", "train.date_parts.")) else -1
     )
     for parent in parents:
         if not isinstance(tree.get(parent), dict):

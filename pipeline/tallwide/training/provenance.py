@@ -25,6 +25,7 @@ def with_provenance(model: Ensemble, prepared: PreparedTable, learned: Selection
         grouping=splitter.grouping,
         kinds=kinds,
         stored_kinds={name: prepared.source.schema.kind(name) for name in kinds},
+        readings=prepared.source.schema.readings,
         split_column=splitter.split.column,
         seed=splitter.seed,
         learned=sketch_keys(prepared.dataset, learned),

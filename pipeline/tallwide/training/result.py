@@ -44,6 +44,7 @@ def described(
             "skipped": ingested.skipped,
         },
         "columns_read": list(prepared.roles.kinds),
+        "readings": prepared.source.schema.conversions,
         "predictors": model.predictors,
         "steps": recipe.step_table(),
         "preprocessing": recipe.table(),

@@ -1,1 +1,1 @@
-"""Reading tables: files, frames, Parquet and filters."""
+"""Reading tables: files, frames, their columns, and filters."""

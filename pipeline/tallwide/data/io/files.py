@@ -4,6 +4,7 @@ import glob
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from fsspec import AbstractFileSystem
 
 from tallwide import storage
 from tallwide.errors import InputError
-from tallwide.output import INCOMPLETE, MARKER, Folder
+from tallwide.output import INCOMPLETE, MARKER, Folder, marker_of
 
 _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 _TABLE_FORMATS = {
@@ -23,6 +24,8 @@ _TABLE_FORMATS = {
     "a Hudi table": re.compile(r"(^|/)\.hoodie/"),
 }
 _READ_BUFFER = 1 << 16
+_CSV = re.compile(r"\.(csv|tsv|tab|psv|txt)(\.gz|\.zst)?$", re.IGNORECASE)
+REMOTE_REQUESTS = 32
 
 
 @dataclass(frozen=True)
@@ -80,20 +83,16 @@ def list_files(location: str, options: Mapping[str, Any]) -> tuple[str, list[Fil
     """The folder that hive keys are relative to, and the data files in natural order."""
     filesystem, path = storage.locate(location, options)
     shown = storage.redact(location)
-    try:
+    with storage.listing_errors(location, options):
         root, found = _expand(filesystem, path)
         _refuse_table_formats(filesystem, root, found, shown)
-    except InputError:
-        raise
-    except Exception as error:  # Each fsspec back end has errors of its own.
-        raise InputError(storage.redact(f"Cannot list {location}: {error}", options)) from None
     if path not in found:
         ours = tuple(name.removesuffix(MARKER) for name in found if name.endswith(f"/{MARKER}"))
         ours = tuple(folder for folder in ours if folder != f"{root}/")
         found = {
             name: info
             for name, info in found.items()
-            if _is_data(name[len(root) :]) and not name.startswith(ours)
+            if _is_data(name[len(root) :]) and not name.startswith(ours) and marker_of(name) not in found
         }
     torn = {posixpath.dirname(name) for name in found if name.endswith(f"/{INCOMPLETE}")}
     # A file or a glob does not show whether the folder that it is in is whole.
@@ -103,8 +102,34 @@ def list_files(location: str, options: Mapping[str, Any]) -> tuple[str, list[Fil
     files = [_file(filesystem, name, found[name]) for name in sorted(found, key=_natural_order)]
     # Hadoop and some S3 tools leave files of no bytes, which hold no rows.
     if not (files := [file for file in files if file.size]):
-        raise InputError(f"No data files found at {shown}. Give a Parquet file, folder, glob or URL.")
+        raise InputError(f"No data files found at {shown}. Give a file, folder, glob or URL.")
     return root, files
+
+
+def listed_files(filesystem: AbstractFileSystem, paths: list[str]) -> list[File]:
+    """Those that a table's log names, in natural order."""
+
+    def look_up(path: str) -> File:
+        try:
+            return _file(filesystem, path, filesystem.info(path))
+        except OSError:
+            shown = storage.display(filesystem, path)
+            raise InputError(f"The table needs {shown}, which is gone. Was this version vacuumed?") from None
+
+    with ThreadPoolExecutor(1 if storage.is_local(filesystem) else REMOTE_REQUESTS) as threads:
+        return list(threads.map(look_up, sorted(paths, key=_natural_order)))
+
+
+def is_csv(path: str) -> bool:
+    return bool(_CSV.search(_without_query(path)))
+
+
+def codec_of(path: str) -> str | None:
+    return {".gz": "gzip", ".zst": "zstd"}.get(posixpath.splitext(_without_query(path))[1].lower())
+
+
+def _without_query(path: str) -> str:
+    return path.partition("?")[0] if storage.is_url(path) else path
 
 
 def _expand(filesystem: AbstractFileSystem, path: str) -> tuple[str, dict[str, dict[str, Any]]]:
@@ -146,7 +171,11 @@ def _refuse_table_formats(
         if any(pattern.search(name) for name in names):
             raise InputError(
                 f"{shown} belongs to {kind}, whose files may hold deleted or replaced rows. "
-                "Export a snapshot to plain Parquet, or pass it from Python as a Dask DataFrame."
+                + (
+                    "Export a snapshot to plain Parquet."
+                    if "Hudi" in kind
+                    else "Give the table's own folder, and choose rows with --filter."
+                )
             )
 
 

@@ -1,73 +1,120 @@
-"""pandas and Dask data frames and Arrow tables as a source."""
+"""Data frames and Arrow streams as a source."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from operator import itemgetter
+import json
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
 
-from tallwide.data.io.filters import row_filters
-from tallwide.data.io.source import Source, Span, rows_like
-from tallwide.data.schema import conform, unify
+from tallwide.data.io.source import Source
+from tallwide.data.io.staging import Part, Piece, fetched, in_pieces, source_of
 from tallwide.errors import InputError
-from tallwide.execution.spill import SpillFile
-from tallwide.settings.schema import Settings
+from tallwide.sizes import BATCH_BYTES
 
 if TYPE_CHECKING:
     from tallwide.execution.dask_workers import DaskWorkers
     from tallwide.execution.workers import Workers
 
-_Description = tuple[pa.Schema, frozenset[str], int]
-
-
-@dataclass(frozen=True)
-class FrameContainer:
-    keys: Mapping[str, pa.Scalar] = field(default_factory=dict)
-
-    def read(self, groups: Sequence[Span], columns: list[str], payloads: Any) -> Iterator[pa.Table]:
-        for span in groups:
-            piece = payloads[span.group]
-            if isinstance(piece, SpillFile):
-                piece = pa.ipc.open_stream(pa.py_buffer(piece["table"])).read_all()
-            size = rows_like(piece)
-            for start in range(span.start, span.stop, size):
-                yield piece.slice(start, min(size, span.stop - start))
+_NAME = "the data frame"
 
 
 def is_dask(frame: Any) -> bool:
-    return hasattr(frame, "to_delayed")
+    return hasattr(type(frame), "to_delayed")
 
 
-def to_arrow(frame: Any, columns: Sequence[str] | None = None, dropped: Sequence[str] = ()) -> pa.Table:
+def library_of(frame: Any) -> str:
+    return type(frame).__module__.partition(".")[0].lstrip("_")
+
+
+def is_pandas(frame: Any) -> bool:
+    return hasattr(type(frame), "iloc") and not is_dask(frame)
+
+
+def is_lazy_polars(frame: Any) -> bool:
+    return library_of(frame) == "polars" and hasattr(frame, "collect")
+
+
+def is_in_memory(frame: Any) -> bool:
+    is_polars = library_of(frame) == "polars" and not is_lazy_polars(frame)
+    return is_pandas(frame) or is_polars or isinstance(frame, pa.Table | pa.RecordBatch)
+
+
+def as_frame(data: Any) -> Any:
+    """A pandas Series is one row."""
+    return data.to_frame().T.infer_objects() if is_pandas(data) and data.ndim == 1 else data
+
+
+def arrow_tables(frame: Any) -> Iterator[pa.Table]:
+    """Of anything but pandas, and at least one. A stream comes a few megabytes at a time."""
+    if is_lazy_polars(frame):
+        schema = pa.table(frame.clear().collect()).schema
+        batches = (it for each in frame.collect_batches() for it in pa.table(each).to_batches())
+    elif not hasattr(frame, "__arrow_c_stream__"):
+        raise InputError(f"Expected a path, a data frame or an Arrow stream, not {type(frame).__name__}.")
+    elif is_in_memory(frame):
+        yield frame if isinstance(frame, pa.Table) else pa.table(frame)
+        return
+    else:
+        batches = pa.RecordBatchReader.from_stream(frame)
+        schema = batches.schema
+    waiting, size = [], 0
+    for batch in batches:
+        if size >= BATCH_BYTES:
+            yield pa.Table.from_batches(waiting, schema)
+            waiting, size = [], 0
+        waiting.append(batch)
+        size += batch.get_total_buffer_size()
+    yield pa.Table.from_batches(waiting, schema)
+
+
+def from_pandas(frame: Any, columns: Sequence[str] | None, dropped: Sequence[str]) -> pa.Table:
     """Columns that are not wanted are not converted, so they cannot fail."""
-    if isinstance(frame, pa.Table):
-        return frame
-    if not hasattr(frame, "iloc"):
-        if hasattr(frame, "__arrow_c_stream__"):
-            return pa.table(frame)
-        raise InputError(f"Expected a path, a data frame or an Arrow table, not {type(frame).__name__}.")
     # A struct's field needs the struct.
-    wanted = (
-        None
-        if columns is None
-        else {it.rsplit(".", depth)[0] for it in columns for depth in range(it.count(".") + 1)}
-    )
+    wanted = {it.rsplit(".", depth)[0].casefold() for it in columns or [] for depth in range(it.count(".") + 1)}
     names, arrays = [], []
     for position, label in enumerate(frame.columns.tolist()):
         name = str(label)
-        if wanted is not None and name not in wanted:
+        if columns is not None and name.casefold() not in wanted:
             continue
         values = frame[label] if frame.columns.is_unique else frame.iloc[:, position]
         try:
-            bare = values.values if isinstance(values.dtype, np.dtype) else values
-            arrays.append(pa.nulls(len(frame)) if name in dropped else pa.array(bare, from_pandas=True))
+            arrays.append(pa.nulls(len(frame)) if name in dropped else _array(values))
         except (pa.ArrowException, OverflowError) as error:
             raise InputError(f"Column {name!r} mixes types ({error}). Convert it, or drop it.") from None
         names.append(name)
-    return pa.table(arrays, names) if names else pa.table({"": pa.nulls(len(frame))})
+    levels = []
+    for position, label in enumerate(frame.index.names):
+        if label is not None and label not in frame and (columns is None or str(label).casefold() in wanted):
+            with suppress(pa.ArrowException, OverflowError):
+                arrays.append(_array(frame.index.get_level_values(position).to_series()))
+                levels.append(str(label))
+    if not arrays:
+        return pa.table({"": pa.nulls(len(frame))})
+    return pa.table(arrays, names + levels, metadata={"pandas": json.dumps({"index_columns": levels})})
+
+
+def _array(values: Any) -> pa.Array:
+    import pandas as pd
+
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype):
+        values = values.values
+    elif isinstance(dtype, pd.SparseDtype):
+        values = values.sparse.to_dense()
+    elif isinstance(dtype, pd.PeriodDtype):
+        values = values.dt.start_time
+    elif isinstance(dtype, pd.IntervalDtype):
+        return _array(values.astype("category"))
+    elif isinstance(dtype, pd.CategoricalDtype):
+        levels = dtype.categories
+        if isinstance(levels, pd.PeriodIndex):
+            values = values.cat.rename_categories(levels.start_time)
+        elif isinstance(levels, pd.IntervalIndex) or levels.inferred_type.startswith("mixed"):
+            values = values.cat.rename_categories(list(map(str, levels)))
+    return pa.array(values, from_pandas=True)
 
 
 def float_columns(frame: Any, names: Container[str]) -> dict[str, np.ndarray]:
@@ -82,75 +129,31 @@ def float_columns(frame: Any, names: Container[str]) -> dict[str, np.ndarray]:
     return dict(zip(chosen, frame.take(list(chosen.values()), axis=1).to_numpy(np.float64).T, strict=True))
 
 
-def open_frame(
-    frame: Any, settings: Settings, workers: "Workers | None", columns: Sequence[str] | None = None
-) -> Source:
-    """With a cluster, the frame's pieces move to their scratch disks."""
-    dropped = settings.unread
-    pieces: list[Any]
-    if workers is None or workers.in_process:
-        pieces = [to_arrow(frame, columns, dropped)]
-        described = [_describe(pieces[0])]
-    else:
-        workers = cast("DaskWorkers", workers)
-        if is_dask(frame):
-            from dask import delayed
+def open_frame(frame: Any, columns: Sequence[str] | None, dropped: Sequence[str]) -> Source:
+    """A stream is read to this machine's scratch disk."""
+    if not is_in_memory(frame):
+        return source_of(_NAME, list(in_pieces((_NAME, it) for it in arrow_tables(frame))))
+    table = from_pandas(frame, columns, dropped) if is_pandas(frame) else next(arrow_tables(frame))
+    return source_of(_NAME, [(table, [Part.of(_NAME, table)])])
 
-            stashed = workers.client.compute(
-                [delayed(_stash)(it, columns, dropped) for it in frame.to_delayed()]
-            )
-        else:
-            table = to_arrow(frame, columns, dropped)
-            size = 2 * rows_like(table)
-            stashed = []
-            for start in range(0, max(len(table), 1), size):
-                # A slice would be pickled with the whole table behind it.
-                (sent,) = workers.checked_call(
-                    partial(
-                        workers.client.scatter,
-                        [_serialise(table.slice(start, size))],
-                        workers.addresses,
-                        hash=False,
-                    )
-                )
-                stashed.append(workers.submit(_stash_serialised, sent))
-        pieces = [workers.submit(itemgetter(0), future) for future in stashed]
-        described = workers.results([workers.submit(itemgetter(1), future) for future in stashed])
-    schema = unify((f"part {index} of the frame", *it[:2]) for index, it in enumerate(described))
-    container = FrameContainer()
-    spans = [Span(container, index, 0, it[2]) for index, it in enumerate(described) if it[2]]
-    filters = row_filters(settings.data.filter, schema)
-    return Source("the data frame", schema, spans, filters, payloads=dict(enumerate(pieces)))
+
+def open_dask(frame: Any, columns: Sequence[str] | None, dropped: Sequence[str], workers: "Workers") -> Source:
+    """Its partitions move to the workers' scratch disks."""
+    from dask import delayed
+
+    tasks = [delayed(_staged)(it, index, columns, dropped) for index, it in enumerate(frame.to_delayed())]
+    return source_of(_NAME, fetched(cast("DaskWorkers", workers).client.compute(tasks), workers), workers)
 
 
 def passing_rows(source: Source) -> np.ndarray:
     """Which rows of a frame in this process pass its filters."""
-    table = conform(
-        source.payloads[0], {it.column: source.schema.types[it.column] for it in source.filters}, {}
-    )
-    masks = [it.matches(table[it.column]).fill_null(False).to_numpy(False) for it in source.filters]
-    return np.logical_and.reduce(masks)
+    tables = replace(source, filters=[]).tables(list({it.column for it in source.filters}))
+    masks = [
+        np.logical_and.reduce([it.matches(table[it.column]).fill_null(False).to_numpy(False) for it in source.filters])
+        for table in tables
+    ]
+    return np.concatenate([np.zeros(0, bool), *masks])
 
 
-def _describe(table: pa.Table) -> _Description:
-    hollow = (
-        name for name, it in zip(table.column_names, table.columns, strict=True) if it.null_count == len(it)
-    )
-    return table.schema, frozenset(hollow), len(table)
-
-
-def _serialise(table: pa.Table) -> np.ndarray:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return np.frombuffer(sink.getvalue(), np.uint8)
-
-
-def _stash_serialised(stream: np.ndarray) -> tuple[SpillFile, _Description]:
-    return SpillFile({"table": stream}), _describe(pa.ipc.open_stream(pa.py_buffer(stream)).read_all())
-
-
-def _stash(
-    piece: Any, columns: Sequence[str] | None, dropped: Sequence[str]
-) -> tuple[SpillFile, _Description]:
-    return _stash_serialised(_serialise(to_arrow(piece, columns, dropped)))
+def _staged(partition: Any, index: int, columns: Sequence[str] | None, dropped: Sequence[str]) -> list[Piece]:
+    return list(in_pieces([(f"part {index} of the frame", from_pandas(partition, columns, dropped))]))

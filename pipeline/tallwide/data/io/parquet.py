@@ -1,25 +1,24 @@
 """Parquet files as a source. Opening reads only their footers."""
 
-import posixpath
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallwide import storage
-from tallwide.data.io import hive
-from tallwide.data.io.files import File, list_files
-from tallwide.data.io.filters import keys_match, row_filters
+from tallwide.data.io.files import REMOTE_REQUESTS, File
+from tallwide.data.io.filters import row_filters
+from tallwide.data.io.snapshot import Snapshot, stored_names
 from tallwide.data.io.source import Source, Span, rows_like
-from tallwide.data.schema import Kind, kind_of, leaf_types, unify
-from tallwide.errors import InputError
+from tallwide.data.schema import Kind, Schema, flattened, kind_of, leaf_types, unify
 from tallwide.settings.schema import Settings
 from tallwide.sizes import batch_rows, rows_in_batch
 
-_REMOTE_REQUESTS = 32
 _FIRST_ROWS, _GROWTH = 256, 16
 
 
@@ -27,6 +26,10 @@ _FIRST_ROWS, _GROWTH = 256, 16
 class ParquetContainer:
     file: File
     keys: Mapping[str, pa.Scalar]
+    live: pa.Array | None = None
+    """For each row, whether it has not been deleted. Spans count only those that have not."""
+    names: Mapping[str, str] | None = None
+    """In a Delta or Iceberg table, the name that each column has in this file."""
 
     def __str__(self) -> str:
         return str(self.file)
@@ -36,14 +39,25 @@ class ParquetContainer:
         with self.file.parquet() as parquet:
             for span in groups:
                 passed = 0
-                for batch in _batches(parquet, span.group, columns):
+                for batch in self._tables(parquet, span.group, columns):
                     first, last = max(span.start - passed, 0), min(span.stop - passed, len(batch))
                     if first < last:
-                        yield pa.Table.from_batches([batch]).slice(first, last - first)
+                        yield batch.slice(first, last - first)
                     passed += len(batch)
                     if passed >= span.stop:
                         break
         self.file.check_unchanged()
+
+    def _tables(self, parquet: pq.ParquetFile, group: int, columns: list[str]) -> Iterator[pa.Table]:
+        names = {it: self.names[it] for it in columns if it in self.names} if self.names is not None else {}
+        passed = 0 if self.live is None else sum(parquet.metadata.row_group(it).num_rows for it in range(group))
+        for batch in _batches(parquet, group, columns if self.names is None else list(names.values())):
+            table = pa.Table.from_batches([batch])
+            if self.names is not None:
+                stored = flattened(table)
+                table = pa.table({now: stored[it] for now, it in names.items()} or {"": pa.nulls(len(table))})
+            yield table if self.live is None else table.filter(self.live.slice(passed, len(table)))
+            passed += len(batch)
 
 
 def _batches(parquet: pq.ParquetFile, group: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
@@ -71,77 +85,85 @@ class _Footer:
     schema: pa.Schema
     group_rows: list[int]
     bounds: list[dict[str, tuple[Any, Any]]]
+    names: dict[str, str] | None
 
 
 def open_parquet(
-    location: str,
+    name: str,
+    containers: list[ParquetContainer],
     settings: Settings,
-    expected: Mapping[str, Kind] | None = None,
-    key_kinds: Mapping[str, Kind] | None = None,
-    excluded: Sequence[Mapping[str, Any]] = (),
+    expected: Mapping[str, Kind],
+    snapshot: Snapshot | None,
 ) -> Source:
-    """`expected` holds the kinds of the columns that scoring needs. With `key_kinds`, it types hive keys."""
-    expected = expected or {}
+    """Row groups that cannot pass the filters are left out. The filters themselves are not yet set."""
     conditions = settings.data.filter
-    root, files = list_files(location, settings.storage)
-    if not (files := [file for file in files if file.identity not in excluded]):
-        raise InputError(f"Every file of {storage.redact(location)} is excluded from this store.")
-    # Pointing at one partition's folder must not hide that partition's key from a model that needs it.
-    outer = {name: value for name, value in hive.written_keys(root).items() if name in expected}
-    written = [outer | hive.written_keys(posixpath.dirname(file.path)[len(root) :]) for file in files]
-    keys = hive.typed_keys(written, {**(key_kinds or {}), **expected})
-    containers = [ParquetContainer(*pair) for pair in zip(files, keys, strict=True)]
-    if not (containers := [each for each in containers if keys_match(conditions, each.keys)]):
-        raise InputError(f"No rows of {storage.redact(location)} pass data.filter.")
+    footers = _read_footers(containers, {it.column for it in conditions}, snapshot)
+    if snapshot:
+        schema = unify([(name, snapshot.schema, frozenset())])
+    else:
+        schema = _common_schema(containers, footers, set(settings.unread), expected)
+    usable = [it for it in conditions if it.column in schema.types.keys() - settings.data.types.keys()]
+    filters, spans, seen = row_filters(usable, schema), [], []
+    for container, footer in zip(containers, footers, strict=True):
+        counts, live = footer.group_rows, container.live
+        if live is not None:
+            live = pa.concat_arrays([live, pa.repeat(True, sum(counts) - len(live))])
+            counts = [live[end - rows : end].true_count for rows, end in zip(counts, accumulate(counts), strict=True)]
+        container = replace(container, live=live, names=footer.names)
+        seen.append(container.file.identity | {"rows": sum(counts)})
+        spans += [
+            Span(container, group, 0, rows)
+            for group, rows in enumerate(counts)
+            if rows and all(each.may_match(footer.bounds[group].get(each.column)) for each in filters)
+        ]
+    about = {"format": snapshot.format, "version": snapshot.version} if snapshot else None
+    return Source(name, schema, spans, files=seen, snapshot=about)
 
-    footers = _read_footers(containers, {condition.column for condition in conditions})
+
+def _common_schema(
+    containers: list[ParquetContainer], footers: list[_Footer], ignored: set[str], expected: Mapping[str, Kind]
+) -> Schema:
     undecided = _columns_of_several_kinds(footers)
-    ignored = set(settings.unread)
     if expected:
         ignored |= undecided - set(expected)
     described = [
         (container.file, footer.schema, _all_null(container.file, undecided - ignored))
         for container, footer in zip(containers, footers, strict=True)
     ]
-    schema = unify(described, ignored)
-    filters = row_filters(conditions, schema)
-    spans = [
-        Span(container, group, 0, rows)
-        for container, footer in zip(containers, footers, strict=True)
-        for group, rows in enumerate(footer.group_rows)
-        if rows and all(each.may_match(footer.bounds[group].get(each.column)) for each in filters)
-    ]
-    seen = [
-        each.file.identity | {"rows": sum(it.group_rows)}
-        for each, it in zip(containers, footers, strict=True)
-    ]
-    return Source(storage.redact(location), schema, spans, filters, seen)
+    return unify(described, ignored)
 
 
-def _read_footers(containers: list[ParquetContainer], filtered: Collection[str]) -> list[_Footer]:
+def _read_footers(
+    containers: list[ParquetContainer], filtered: Collection[str], snapshot: Snapshot | None
+) -> list[_Footer]:
     # Files that agree share one schema object, so that ten thousand of them cost no more than one.
-    shared: dict[tuple[Any, ...], pa.Schema] = {}
+    shared: dict[tuple[Any, ...], tuple[pa.Schema, dict[str, str] | None]] = {}
 
     def read(container: ParquetContainer) -> _Footer:
         with container.file.parquet() as parquet:
-            schema = parquet.schema_arrow
+            stored = schema = parquet.schema_arrow
             groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
-            bounds = [_bounds(group, filtered) if filtered else {} for group in groups]
-        for name, key in container.keys.items():
-            if name not in schema.names:
-                schema = schema.append(pa.field(name, key.type))
-        signature = (schema.remove_metadata().serialize().to_pybytes(), _index_signature(schema))
-        return _Footer(shared.setdefault(signature, schema), [group.num_rows for group in groups], bounds)
+            for name, key in container.keys.items():
+                if name not in schema.names:
+                    schema = schema.append(pa.field(name, key.type))
+            signature = (schema.remove_metadata().serialize().to_pybytes(), _pandas_signature(schema))
+            if signature not in shared:
+                shared[signature] = schema, dict(stored_names(snapshot.schema, stored)) if snapshot else None
+            schema, names = shared[signature]
+            there = {it if names is None else names.get(it, ""): it for it in filtered}
+            bounds = [_bounds(group, there) if filtered else {} for group in groups]
+        return _Footer(schema, [group.num_rows for group in groups], bounds, names)
 
     if storage.is_local(containers[0].file.filesystem):
         return [read(container) for container in containers]
-    with ThreadPoolExecutor(_REMOTE_REQUESTS) as threads:
+    with ThreadPoolExecutor(REMOTE_REQUESTS) as threads:
         return list(threads.map(read, containers))
 
 
-def _index_signature(schema: pa.Schema) -> tuple[str, ...]:
-    stored = (schema.pandas_metadata or {}).get("index_columns", [])
-    return tuple(name for name in stored if isinstance(name, str))
+def _pandas_signature(schema: pa.Schema) -> tuple[str, ...]:
+    stored = schema.pandas_metadata or {}
+    categories = [it["name"] for it in stored.get("columns", []) if it.get("pandas_type") == "categorical"]
+    return *(name for name in stored.get("index_columns", []) if isinstance(name, str)), "", *categories
 
 
 def _statistics(group: pq.RowGroupMetaData, names: Collection[str]) -> dict[str, pq.Statistics | None]:
@@ -149,9 +171,13 @@ def _statistics(group: pq.RowGroupMetaData, names: Collection[str]) -> dict[str,
     return {chunk.path_in_schema: chunk.statistics for chunk in chunks if chunk.path_in_schema in names}
 
 
-def _bounds(group: pq.RowGroupMetaData, names: Collection[str]) -> dict[str, tuple[Any, Any]]:
-    statistics = _statistics(group, names)
-    return {name: (it.min, it.max) for name, it in statistics.items() if it is not None and it.has_min_max}
+def _bounds(group: pq.RowGroupMetaData, names: Mapping[str, str]) -> dict[str, tuple[Any, Any]]:
+    """Text that may stand for numbers or dates is in another order than they are, so it has none."""
+    return {
+        names[name]: (it.min, it.max)
+        for name, it in _statistics(group, names).items()
+        if it is not None and it.has_min_max and not (isinstance(it.min, str) and re.search(r"\d", it.min + it.max))
+    }
 
 
 def _columns_of_several_kinds(footers: list[_Footer]) -> set[str]:

@@ -58,12 +58,25 @@ def page(result: Entry) -> Page:
             _left_out(result["left_out"], result.get("time_left_out", [])),
             in_summary=True,
         ),
+        Section("The table", _table(result), in_summary=True),
         Section("Time", _time(result.get("time_left_out", [])), in_summary=True),
         Section("Preprocessing steps", table=result["steps"]),
         Section("Features", table=result["preprocessing"]),
     ]
     plain = Page(f"A model of {result['target']}", answer, sections, result["notes"], tidy_metrics(result))
     return uplift.page(result, plain) if "uplift" in result else plain
+
+
+def _table(result: Entry) -> str:
+    said, snapshot = [], result.get("snapshot")
+    if snapshot:
+        said.append(f"Read version {snapshot['version']} of the {snapshot['format'].title()} table.")
+    by_reading: dict[str, list[str]] = {}
+    for name, reading in result.get("readings", {}).items():
+        by_reading.setdefault(reading, []).append(name)
+    if by_reading:
+        said.append("Read " + "; ".join(f"{listing(names, 4)} as {it}" for it, names in by_reading.items()) + ".")
+    return " ".join(said)
 
 
 def _importance(result: Entry) -> Section:
