@@ -9,6 +9,7 @@ from sklearn.model_selection import cross_val_score
 import tallwide
 from conftest import command_json, make_frame, prepared_from, write_parts
 from tallwide import InputError
+from tallwide.experiments import compare
 from tallwide.experiments.candidates import candidates_of
 from tallwide.experiments.resampling import resamples
 from tallwide.settings.sources import job_settings
@@ -104,6 +105,23 @@ def test_a_race_drops_the_hopeless_and_keeps_a_late_starter():
     result = tallwide.compare(frame, "y", candidates=[grid, "linear"], model={"trend": False})
     assert result.winner == "boosted rounds=30 max_depth=9 learning_rate=0.4"
     assert sum(it["rows"] < 40_000 for it in result.candidates) >= 4 and "The race" in result.to_html()
+
+
+@pytest.mark.parametrize(("rival", "folds"), [({"max_depth": 3}, 1), ({"params": {"gamma": 1e-9}}, 2)])
+def test_only_close_finalists_get_more_resamples(rival, folds, monkeypatch):
+    asked, final_round = [], compare._final_round
+
+    def counted(runner, alive, drawn, blending):
+        asked.append(len(drawn))
+        return final_round(runner, alive, drawn, blending)
+
+    monkeypatch.setattr(compare, "_race", lambda runner, alive, resample: (alive, []))
+    monkeypatch.setattr(compare, "_final_round", counted)
+    plain = {"rounds": 8, "trend": False, "crosses": []}
+    tallwide.compare(
+        make_frame(40_000), "y", candidates=["boosted", {"kind": "boosted", **rival}], model=plain
+    )
+    assert min(asked[-1], 2) == folds
 
 
 def test_lists_make_candidates_unless_the_setting_takes_a_list():

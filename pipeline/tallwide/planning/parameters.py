@@ -15,7 +15,7 @@ from tallwide.planning.plan import Plan
 from tallwide.preprocess.numbers import MAX_CUTS
 from tallwide.sizes import MOST_BLOCK_ROWS, block_rows
 
-TREE_SIZES_FROM = 50_000
+_LARGE, _LARGE_FOR_MANY_CLASSES = 50_000, 25_000
 SAMPLED_CLASSES = 5
 _EVERY_COLUMN = {"colsample_bytree": 1.0, "colsample_bynode": 1.0}
 _FOR_SAMPLED_ROWS = {"min_child_weight": 0.01, "reg_lambda": 1.0, "max_delta_step": 0.7}
@@ -26,13 +26,15 @@ _SMALL, _MEDIUM, _LARGER, _MOST_LEAVES = 10, (24, 255), 6, 1_023
 _BINS_FOR_A_TREE, _ROWS_FOR_THOSE, _LEAST_BINS = 8_000, 50_000, 22
 
 
+def is_large(spec: FitSpec, rows: int) -> bool:
+    return rows >= (_LARGE_FOR_MANY_CLASSES if len(spec.target.classes) >= SAMPLED_CLASSES else _LARGE)
+
+
 def choose_tree_sizes(spec: FitSpec, dataset: Dataset) -> Plan:
     """The three sizes among which validation rows will choose, while boosting."""
     model = spec.settings.model
     searches = model.kind == "boosted" and learner(model.kind).validates(model.of_member(0))
-    wanted = (
-        _training_rows(spec, dataset) >= TREE_SIZES_FROM if model.tree_sizes is None else model.tree_sizes
-    )
+    wanted = is_large(spec, _training_rows(spec, dataset)) if model.tree_sizes is None else model.tree_sizes
     if not (searches and wanted and spec.settings.split.validation):
         return Plan.of("model.tree_sizes", None, "") if model.tree_sizes else Plan()
     rows, fixed = _training_rows(spec, dataset), _fixed(spec)

@@ -14,11 +14,11 @@ from tallwide.learners.trees.parameters import suits_a_trend
 from tallwide.planning.crosses import choose_crosses, may_try_crosses
 from tallwide.planning.parameters import (
     SAMPLED_CLASSES,
-    TREE_SIZES_FROM,
     choose_bins,
     choose_parameters,
     choose_sampling,
     choose_tree_sizes,
+    is_large,
 )
 from tallwide.planning.pilots import Pilots, pilot_spec
 from tallwide.planning.plan import Plan
@@ -111,7 +111,7 @@ def plan_by_pilots(spec: FitSpec, dataset: Dataset) -> Plan:
     if ask.time:
         plan |= choose_time_features(spec, pilots)
     # With many classes and rows, a pilot would cost as much as a good part of the fit.
-    is_dear = len(spec.target.classes) >= SAMPLED_CLASSES and pilots.rows >= TREE_SIZES_FROM
+    is_dear = len(spec.target.classes) >= SAMPLED_CLASSES and is_large(spec, pilots.rows)
     pilot = pilot_spec(spec.updated(plan.values), pilots.sample)
     plain, smooth = (pilot.updated({"model.trend": it}) for it in (False, True))
     pilot, may_pilot = smooth if ask.start_with_trend else plain, not is_dear and pilots.have_enough_rows

@@ -185,7 +185,7 @@ class ModelSettings(SettingsSection):
     """Start boosting from smooth curves and their products. Unset, pilot fits try both."""
     tree_sizes: bool | dict[Literal["small", "medium", "large"], TreeParameters] | None = None
     """Let validation rows choose among three sizes of tree while boosting. A table changes their parameters.
-    Unset, from 50,000 training rows."""
+    Unset, from 50,000 training rows, or 25,000 with five or more classes."""
     effort: float = Field(1, gt=0)
     """How much work a gain in validation loss is worth. At 4, boosting goes on about four times as long, if
     the loss still falls."""
