@@ -18,7 +18,9 @@ _BATCHES = {
 
 
 def one_pass(kind: str, path: Path) -> float:
-    program = f"import sys; path = sys.argv[1]; {_BATCHES[kind]}; sum(map(len, batches)); print('{{}}', flush=True)"
+    program = (
+        f"import sys; path = sys.argv[1]; {_BATCHES[kind]}; sum(map(len, batches)); print('{{}}', flush=True)"
+    )
     return measure("-c", program, path).seconds
 
 
@@ -31,7 +33,9 @@ if __name__ == "__main__":
     paths = {"parquet": parquet, "delta": Path(f"{parquet}-delta"), "csv": parquet.with_suffix(".csv")}
     if not paths["csv"].exists():
         shutil.rmtree(paths["delta"], ignore_errors=True)
-        write_deltalake(paths["delta"], pyarrow.dataset.dataset(parquet).scanner(use_threads=False).to_reader())
+        write_deltalake(
+            paths["delta"], pyarrow.dataset.dataset(parquet).scanner(use_threads=False).to_reader()
+        )
         duckdb.read_parquet(f"{parquet}/*.parquet").write_csv(str(paths["csv"]))
     for kind, path in paths.items():
         run = tallwide("train", path, "--target", "y", "--split-column", "split")

@@ -84,7 +84,10 @@ def test_hive_keys_filters_and_missing_columns(tmp_path):
 def test_na_is_a_null_except_among_codes(tmp_path):
     found = rows_of(saved(tmp_path, "country,colour\nNA,NA\nZA,red\n"))
     assert found == {"country": ["NA", "ZA"], "colour": [None, "red"]}
-    assert rows_of(saved(tmp_path, "x,y\n-999,?\n1,a\n"), nulls=["-999", "?"]) == {"x": [None, 1], "y": [None, "a"]}
+    assert rows_of(saved(tmp_path, "x,y\n-999,?\n1,a\n"), nulls=["-999", "?"]) == {
+        "x": [None, 1],
+        "y": [None, "a"],
+    }
 
 
 def test_a_late_change_of_type_is_handled_or_named(tmp_path):
@@ -150,13 +153,24 @@ def test_a_csv_is_replaced_only_if_it_is_ours_and_unedited(tmp_path, clean):
     for path in (out, data):
         with pytest.raises(InputError, match="not as tallwide wrote it"):
             clean.predict(data, out=path, overwrite=True)
-    assert sorted(it.name for it in tmp_path.iterdir()) == [".model", ".scores.csv.tallwide", "scores.csv", "t.csv"]
+    assert sorted(it.name for it in tmp_path.iterdir()) == [
+        ".model",
+        ".scores.csv.tallwide",
+        "scores.csv",
+        "t.csv",
+    ]
 
 
 def test_retraining_checks_each_new_csv(tmp_path):
     job = {"data": {"path": tmp_path / "t", "target": "y"}, "store": {"path": tmp_path / "store"}} | FAST
     actions = []
     for night, scale in enumerate([1, 1, 100]):
-        saved(tmp_path, text(make_frame(1500, night).assign(a=lambda it, scale=scale: it.a * scale)), f"t/{night}.csv")
+        saved(
+            tmp_path,
+            text(make_frame(1500, night).assign(a=lambda it, scale=scale: it.a * scale)),
+            f"t/{night}.csv",
+        )
         actions.append((result := tallwide.retrain(**job)).action)
-    assert actions == ["promoted", "promoted", "kept"] and result.faults[0]["files"] == [str(tmp_path / "t" / "2.csv")]
+    assert actions == ["promoted", "promoted", "kept"] and result.faults[0]["files"] == [
+        str(tmp_path / "t" / "2.csv")
+    ]

@@ -70,7 +70,9 @@ def test_pandas_own_types_are_used_and_kept_as_they_are(cluster):
 def test_a_category_of_integers_is_a_category_as_predictor_and_as_target(tmp_path):
     draw = np.random.default_rng(0)
     shop = draw.integers(0, 20, 900)
-    frame = pd.DataFrame({"shop": pd.Categorical(shop), "y": draw.normal(0, 2, 20)[shop] + draw.normal(0, 0.1, 900)})
+    frame = pd.DataFrame(
+        {"shop": pd.Categorical(shop), "y": draw.normal(0, 2, 20)[shop] + draw.normal(0, 0.1, 900)}
+    )
     frame.to_parquet(tmp_path / "t.parquet")
     for data in (frame, tmp_path / "t.parquet"):
         result = fitted(data, model="linear")

@@ -31,7 +31,10 @@ def read(*values, **settings):
         (["12.5%", "1,200.5"], [0.125, 1200.5]),
         (["2024-03-14"], [NOON.date()]),
         (["2024-03-14T12:30:00", "2024-03-14"], [NOON, NOON.replace(hour=0, minute=0)]),
-        (["2024-03-14 12:30:00 UTC", "2024-03-14 04:30:00.000 -0800"], [NOON.replace(tzinfo=datetime.UTC)] * 2),
+        (
+            ["2024-03-14 12:30:00 UTC", "2024-03-14 04:30:00.000 -0800"],
+            [NOON.replace(tzinfo=datetime.UTC)] * 2,
+        ),
         (["3/14/2024 12:30 PM", "03/14/2024 12:30:00"], [NOON, NOON]),
         *((it, it) for it in (["01234", "10115"], ["1.2.10", "1.3.11"], ["0x1F"], ["1" * 25], ["a", "NA"])),
     ],
@@ -69,7 +72,9 @@ def test_a_warehouse_export_gives_the_same_model_whose_readings_apply_at_scoring
     # This file alone would make `zip` a number.
     others = ROWS[ROWS.zip != "01234"]
     others.to_csv(tmp_path / "t.csv", index=False)
-    np.testing.assert_array_equal(clean.predict(tmp_path / "t.csv").prediction, clean.predict(others).prediction)
+    np.testing.assert_array_equal(
+        clean.predict(tmp_path / "t.csv").prediction, clean.predict(others).prediction
+    )
 
 
 def test_filters_compare_what_text_stands_for(tmp_path):
@@ -99,9 +104,14 @@ def spark_vector(values):
 @pytest.mark.parametrize("kind", ["list", "fixed", "spark"])
 def test_vectors_give_the_model_of_their_elements(tmp_path, kind):
     matrix = np.random.default_rng(0).normal(size=(600, 12)).clip(0)
-    y, vectors = matrix[:, 0] + 2 * matrix[:, 11], [spark_vector(it) if kind == "spark" else it for it in matrix]
+    y, vectors = (
+        matrix[:, 0] + 2 * matrix[:, 11],
+        [spark_vector(it) if kind == "spark" else it for it in matrix],
+    )
     vectors[5], matrix[5] = None, np.nan
-    table = pa.table({"v": pa.array(vectors, pa.list_(pa.float64(), 12) if kind == "fixed" else None), "y": y})
+    table = pa.table(
+        {"v": pa.array(vectors, pa.list_(pa.float64(), 12) if kind == "fixed" else None), "y": y}
+    )
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=200)
     flat = pd.DataFrame(matrix).add_prefix("v.").assign(y=y)
     model = fitted(tmp_path / "t.parquet").model

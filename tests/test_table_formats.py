@@ -55,7 +55,9 @@ def test_delta_gives_the_model_of_its_live_rows_and_records_the_version(tmp_path
     assert model.snapshot == {"format": "delta", "version": 2}
     assert tallwide.inspect(f"{s3.url}/t", storage=s3.options, **{"data.version": 0}).rows == 300
     assert tallwide.inspect(DeltaTable(path, 1)).rows == 600
-    assert tallwide.inspect(path, filter=["zip == '01234'", "items > 3"]).rows == len(ROWS.query("zip == '01234' and items > 3"))
+    assert tallwide.inspect(path, filter=["zip == '01234'", "items > 3"]).rows == len(
+        ROWS.query("zip == '01234' and items > 3")
+    )
     with pytest.raises(InputError, match=r"version.* 9|9.*version"):
         tallwide.inspect(path, **{"data.version": 9})
 
@@ -69,14 +71,26 @@ def test_delta_partitions_and_renamed_columns(tmp_path):
 
 
 def test_delta_deletion_vectors(tmp_path):
-    write_deltalake(tmp_path, pa.table({"n": range(9)}), configuration={"delta.enableDeletionVectors": "true"})
+    write_deltalake(
+        tmp_path, pa.table({"n": range(9)}), configuration={"delta.enableDeletionVectors": "true"}
+    )
     # deltalake writes none, so here is the protocol's bitmap of rows 1 and 4.
     bitmap = struct.pack("<IQI", 1681511377, 1, 0) + struct.pack("<IIHHIHH", 12346, 1, 0, 1, 16, 1, 4)
     content = b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
     (tmp_path / f"deletion_vector_{uuid.UUID(int=0)}.bin").write_bytes(content)
-    vector = {"storageType": "u", "pathOrInlineDv": "0" * 20, "offset": 1, "sizeInBytes": len(bitmap), "cardinality": 2}
+    vector = {
+        "storageType": "u",
+        "pathOrInlineDv": "0" * 20,
+        "offset": 1,
+        "sizeInBytes": len(bitmap),
+        "cardinality": 2,
+    }
     added = first_action(tmp_path, "add")
-    commit(tmp_path, {"remove": {"path": added["path"], "dataChange": True}}, {"add": added | {"deletionVector": vector}})
+    commit(
+        tmp_path,
+        {"remove": {"path": added["path"], "dataChange": True}},
+        {"add": added | {"deletionVector": vector}},
+    )
     assert rows_of(tmp_path)["n"] == [0, 2, 3, 5, 6, 7, 8] and tallwide.inspect(tmp_path).rows == 7
 
 
@@ -108,7 +122,10 @@ def test_iceberg_deletions_renames_partitions_and_snapshots(tmp_path):
     assert by_n(path) == by_n(table) == now
     assert by_n(path, version=first) == by_n(path, version="first") == by_n(SMALL)
     assert by_n(path, filter=["place == 'x y/z%'"])["n"] == [2]
-    assert tallwide.inspect(path).snapshot == {"format": "iceberg", "version": table.current_snapshot().snapshot_id}
+    assert tallwide.inspect(path).snapshot == {
+        "format": "iceberg",
+        "version": table.current_snapshot().snapshot_id,
+    }
     assert by_n(shutil.move(path, tmp_path / "moved")) == now
 
 

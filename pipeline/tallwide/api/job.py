@@ -62,7 +62,9 @@ class Job:
     def out(self) -> Folder | None:
         return Folder.at(self.settings.out, self.settings.storage) if self.settings.out else None
 
-    def open(self, expected: Mapping[str, "Kind"] | None = None, columns: list[str] | None = None) -> "Source":
+    def open(
+        self, expected: Mapping[str, "Kind"] | None = None, columns: list[str] | None = None
+    ) -> "Source":
         """To be read in this process."""
         wanted = self._wanted(expected, columns)
         return self._source(self._stored(wanted), wanted, None)
@@ -82,7 +84,9 @@ class Job:
 
         return open_frame(self.frame, wanted.columns, self.settings.unread)
 
-    def _source(self, stored: "Source | CsvFiles | None", wanted: "Wanted", workers: "Workers | None") -> "Source":
+    def _source(
+        self, stored: "Source | CsvFiles | None", wanted: "Wanted", workers: "Workers | None"
+    ) -> "Source":
         from tallwide.data.io.columns import ColumnReader
         from tallwide.data.io.frames import open_dask
         from tallwide.data.io.source import Source
@@ -155,7 +159,7 @@ class Job:
 
 
 def _table_location(data: Any, overrides: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
-    """A table that `deltalake` or `pyiceberg` has opened stands for its path, at the version that it shows."""
+    """A table opened by `deltalake` or `pyiceberg` stands for its path, at the version that it shows."""
     library = type(data).__module__.partition(".")[0]
     if library == "deltalake":
         return data.table_uri, {"data.version": data.version(), **overrides}

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from tallwide.execution.workers import Workers
 
 
-
 def load(path: str | os.PathLike[str], *, storage: Mapping[str, Any] | None = None) -> "Model":
     """Open a model folder or a store's current version, on disk or at a URL. `storage` is for fsspec."""
     folder = model_folder(Folder.at(path, storage or {}))
@@ -58,8 +57,8 @@ class Model:
     ) -> Any:
         """One row of predictions for each row of `data`, in order, after the columns in `keep`.
 
-        With `out`, writes a Parquet folder, or a file if it is named as a CSV, and returns a `Result`. Without
-        it, needs no cluster and returns the kind of frame that it was given, or for a path a pandas frame.
+        With `out`, writes a Parquet folder, or a file if it is named as a CSV, and returns a `Result`.
+        Without it, needs no cluster and returns the kind of frame that it was given, or pandas for a path.
         """
         job = self._job(data, config, settings)
         keep = ([keep] if isinstance(keep, str) else list(keep)) or job.settings.predict.keep
@@ -73,7 +72,8 @@ class Model:
         if CSV_NAME.search(out.path) and not out.filesystem.isdir(out.path):
             with writing_file(out, job.settings.overwrite) as path:
                 result = written_to(Folder.at(parts := Path(path).parent, {}))
-                write_csv(parts, out.path, Path(path).open("wb"))
+                with open(path, "wb") as sink:
+                    write_csv(parts, out.path, sink)
             return result
         with job.output(*self._folders) as folder:
             assert folder
@@ -123,7 +123,13 @@ class Model:
         others: Sequence[str] = (),
     ) -> dict[str, Any]:
         expected = scoring.expected_kinds(self._ensemble, with_target)
-        columns = [*expected, *keep, *others, *self._ensemble.target.columns, *(it.column for it in job.settings.data.filter)]
+        columns = [
+            *expected,
+            *keep,
+            *others,
+            *self._ensemble.target.columns,
+            *(it.column for it in job.settings.data.filter),
+        ]
         check = partial(scoring.check_columns, expected, keep)
         if job.frame is None or is_dask(job.frame):
             return job.run(work, check, expected, columns)

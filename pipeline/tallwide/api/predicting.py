@@ -31,8 +31,12 @@ def predictions_for(model: Ensemble, job: Job, keep: list[str]) -> Any:
             return predictions_for(model, replace(job, frame=frame), keep)
 
         unpushed = dict.fromkeys(("predicate_pushdown", "projection_pushdown", "slice_pushdown"), False)
-        return given.map_batches(predict, schema=predict(given.clear().collect()).schema, streamable=True, **unpushed)
-    table = pa.concat_tables(_for_arrow(model, replace(job, frame=it), keep) for it in frames.arrow_tables(given))
+        return given.map_batches(
+            predict, schema=predict(given.clear().collect()).schema, streamable=True, **unpushed
+        )
+    table = pa.concat_tables(
+        _for_arrow(model, replace(job, frame=it), keep) for it in frames.arrow_tables(given)
+    )
     if frames.library_of(given) == "polars":
         return type(given)(table)
     if frames.library_of(given) == "duckdb":

@@ -144,7 +144,9 @@ def _decide(job: Job, store: Store, state: State) -> tuple["Decision", "Source"]
     def work(source: "Source", workers: "Workers") -> tuple["Decision", "Source"]:
         from tallwide.operations.promotion import run_gate
 
-        decision = run_gate(champion, state.accepted, (state.settled or "").partition(":")[2], job.settings, source, workers)
+        decision = run_gate(
+            champion, state.accepted, (state.settled or "").partition(":")[2], job.settings, source, workers
+        )
         return _explained(
             decision, champion, store
         ) if champion and decision.checked.faults else decision, source

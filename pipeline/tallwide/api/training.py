@@ -103,7 +103,12 @@ def save_trained(
     from tallwide.api.model import Model
     from tallwide.model.folder import save_model
 
-    about = {"data": source.name, "snapshot": source.snapshot, "out": out and str(out), "seconds": time.perf_counter() - started}
+    about = {
+        "data": source.name,
+        "snapshot": source.snapshot,
+        "out": out and str(out),
+        "seconds": time.perf_counter() - started,
+    }
     result = TrainResult(command, trained.result | about)
     origin = {
         "settings": settings.public(),

@@ -61,7 +61,10 @@ def _command(
         parser.add_argument("model_path", metavar="MODEL", help="a model folder, or a store")
     if "data" in inputs:
         parser.add_argument(
-            "data", nargs="?", metavar="DATA", help="a file, folder, quoted glob or URL: Parquet, CSV, Delta or Iceberg"
+            "data",
+            nargs="?",
+            metavar="DATA",
+            help="a file, folder, quoted glob or URL: Parquet, CSV, Delta or Iceberg",
         )
     for keyword in FLAGS_OF[name]:
         flag = FLAGS[keyword]

@@ -32,7 +32,8 @@ def inspect_source(source: Source, settings: Settings, rows: int | None = None) 
         {
             "name": name,
             "type": str(arrow_type),
-            "reading": source.schema.conversions.get(name) or source.schema.conversions.get(name.rpartition(".")[0]),
+            "reading": source.schema.conversions.get(name)
+            or source.schema.conversions.get(name.rpartition(".")[0]),
             "role": "left out" if name in reasons and roles.role[name] == "predictor" else roles.role[name],
             "reason": reasons.get(name),
             "missing_from_files": source.schema.missing_from.get(name, 0),

@@ -164,10 +164,14 @@ def _ingest(
             source, roles, workers, [(home, it.rows) for home, it in zip(homes, partitions, strict=True)]
         )
     stored: dict[str, dict[int, Any]] = {}
-    read = source.map(partial(ingest, roles.kinds, settings), partitions, workers, f"Reading {source.rows:,} rows")
+    read = source.map(
+        partial(ingest, roles.kinds, settings), partitions, workers, f"Reading {source.rows:,} rows"
+    )
     for number, (home, future) in enumerate(read):
         stored.setdefault(home, {})[number] = future
-    ingested = merge_all(workers.results([workers.submit(attrgetter("ingested"), it, on=home) for home, it in read]))
+    ingested = merge_all(
+        workers.results([workers.submit(attrgetter("ingested"), it, on=home) for home, it in read])
+    )
     return ClusterDataset(
         workers, {home: workers.submit(dict, own, on=home) for home, own in stored.items()}
     ), ingested

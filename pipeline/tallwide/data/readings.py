@@ -117,7 +117,9 @@ def _by_shape(text: pa.Array, reading: str) -> pa.Array:
         text = _matching(text, _SHAPES.get(reading) or _shape_of(reading))
     if text.null_count == len(text):
         return pa.nulls(len(text), arrow_type)
-    return _times(text, reading).cast(arrow_type) if pa.types.is_temporal(arrow_type) else text.cast(arrow_type)
+    return (
+        _times(text, reading).cast(arrow_type) if pa.types.is_temporal(arrow_type) else text.cast(arrow_type)
+    )
 
 
 def _matching(text: pa.Array, shape: str) -> pa.Array:

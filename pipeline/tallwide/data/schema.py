@@ -77,9 +77,11 @@ def has_fields(arrow_type: pa.DataType) -> bool:
 
 
 def flattened(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    columns = {}
+    columns: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        columns |= flattened(pa.table({name: column}).flatten()) if has_fields(column.type) else {name: column}
+        columns |= (
+            flattened(pa.table({name: column}).flatten()) if has_fields(column.type) else {name: column}
+        )
     return columns
 
 
@@ -216,7 +218,9 @@ def _check_names(file: object, names: list[str]) -> None:
 
 def _categories(schema: pa.Schema, of_pandas: dict[str, Any]) -> list[str]:
     """Parquet keeps no dictionary of numbers, so there only pandas' own record shows one."""
-    marked = {it.get("field_name") for it in of_pandas.get("columns", []) if it.get("pandas_type") == "categorical"}
+    marked = {
+        it.get("field_name") for it in of_pandas.get("columns", []) if it.get("pandas_type") == "categorical"
+    }
     return [
         name
         for name, it in _leaves(schema)

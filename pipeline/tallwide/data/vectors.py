@@ -37,7 +37,8 @@ def vector_lengths(column: pa.Array) -> set[int]:
 def elements(column: pa.Array, length: int) -> np.ndarray:
     """A row for each element, and a column for each vector."""
     wanted = element_type(column.type)
-    form, _, indices, values = column.flatten() if is_spark_vector(column.type) else [None, None, None, column]
+    fields: list[pa.Array] = column.flatten() if is_spark_vector(column.type) else [None, None, None, column]
+    form, _, indices, values = fields
     counts = pc.list_value_length(values).fill_null(0).to_numpy()
     flat = values.flatten().cast(wanted, safe=False).to_numpy(zero_copy_only=False)
     sparse = np.zeros(len(column), bool) if form is None else form.fill_null(1).to_numpy() == _SPARSE

@@ -28,9 +28,16 @@ def write_csv(parts: Path, name: str, sink: IO[bytes]) -> None:
         for path in sorted(parts.glob("*.parquet")):
             with pq.ParquetFile(path) as file:
                 blank = pa.RecordBatch.from_pylist([], file.schema_arrow)
-                for batch in file.iter_batches(batch_rows(blank.num_columns)) if file.metadata.num_rows else [blank]:
-                    names, lines = _harmless(pa.array(batch.schema.names)).to_pylist(), pa.BufferOutputStream()
-                    pyarrow.csv.write_csv(pa.table(list(map(_writable, batch.columns)), names), lines, options)
+                for batch in (
+                    file.iter_batches(batch_rows(blank.num_columns)) if file.metadata.num_rows else [blank]
+                ):
+                    names, lines = (
+                        _harmless(pa.array(batch.schema.names)).to_pylist(),
+                        pa.BufferOutputStream(),
+                    )
+                    pyarrow.csv.write_csv(
+                        pa.table(list(map(_writable, batch.columns)), names), lines, options
+                    )
                     body.write(written := lines.getvalue().to_pybytes())
                     is_ascii, options.include_header = is_ascii and written.isascii(), False
             path.unlink()
@@ -43,12 +50,20 @@ def write_csv(parts: Path, name: str, sink: IO[bytes]) -> None:
 
 def _writable(column: pa.Array) -> pa.Array:
     if kind_of(column.type) in ("nested", "text") and not is_string(column.type):
-        values = (it.decode(errors="backslashreplace") if isinstance(it, bytes) else it for it in column.to_pylist())
-        column = pa.array([it if isinstance(it, str | None) else json.dumps(it, default=str) for it in values], pa.string())
+        values = (
+            it.decode(errors="backslashreplace") if isinstance(it, bytes) else it for it in column.to_pylist()
+        )
+        column = pa.array(
+            [it if isinstance(it, str | None) else json.dumps(it, default=str) for it in values], pa.string()
+        )
     return _harmless(column) if is_string(column.type) else column
 
 
 def _harmless(text: pa.Array) -> pa.Array:
     """An apostrophe goes before whatever a spreadsheet would run as a formula."""
     is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
-    return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text) if is_formula.true_count else text
+    return (
+        pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+        if is_formula.true_count
+        else text
+    )

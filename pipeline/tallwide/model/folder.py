@@ -29,7 +29,7 @@ _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 def save_model(
     folder: Folder, model: Ensemble, origin: Mapping[str, Any], others: Mapping[str, bytes] | None = None
 ) -> None:
-    """`origin` holds the `settings`, `files`, `snapshot` and `plan`. `others` are more files to write and checksum."""
+    """`origin` has the `settings`, `files`, `snapshot` and `plan`. `others` are more files to checksum."""
     if plan := origin.get("plan"):
         # It has no checksum, since it is there to be edited.
         folder.write("plan.toml", plan)

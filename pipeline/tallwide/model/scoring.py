@@ -70,8 +70,15 @@ def check_columns(expected: dict[str, Kind], keep: list[str], source: Source) ->
 
 def kept_names(model: Ensemble, schema: Schema, keep: Sequence[str]) -> dict[str, str]:
     """By the name under which the source gives each one as it is stored."""
-    columns = (it for name in keep for it in ([name] if name in schema.as_stored else expand(schema, [name], "--keep")))
-    return {schema.as_stored.get(it, it): name for it, name in free_names(model, list(dict.fromkeys(columns))).items()}
+    columns = (
+        it
+        for name in keep
+        for it in ([name] if name in schema.as_stored else expand(schema, [name], "--keep"))
+    )
+    return {
+        schema.as_stored.get(it, it): name
+        for it, name in free_names(model, list(dict.fromkeys(columns))).items()
+    }
 
 
 def free_names(model: Ensemble, kept: Sequence[str]) -> dict[str, str]:

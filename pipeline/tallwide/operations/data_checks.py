@@ -125,7 +125,9 @@ def check_new_rows(
         ):
             pieces.append(
                 workers.submit(
-                    partial(_sample, reader, partition, number := number + 1, rewritten, size), shared, source.payloads_of(partition)
+                    partial(_sample, reader, partition, number := number + 1, rewritten, size),
+                    shared,
+                    source.payloads_of(partition),
                 )
             )
         samples[label] = workers.merging(pieces)[0]

@@ -49,7 +49,12 @@ class Decision:
 
 
 def run_gate(
-    champion: Champion | None, accepted: list[list[str]], last: str, job: Settings, source: Source, workers: Workers
+    champion: Champion | None,
+    accepted: list[list[str]],
+    last: str,
+    job: Settings,
+    source: Source,
+    workers: Workers,
 ) -> Decision:
     """`accepted` holds the check and the column of each fault that may pass. `last` is the last `content`."""
     source, window = latest_rows(source, job, workers)
@@ -77,7 +82,9 @@ def run_gate(
         cut = TimeCut(profile.learned_until if files.new else math.inf, profile.tested_from)
     prepared = prepare(source, settings, workers, cut)
     if (content := _content(prepared, job)) == last:
-        return Decision(False, "The files have changed, but not the rows in them.", content=content, is_unchanged=True)
+        return Decision(
+            False, "The files have changed, but not the rows in them.", content=content, is_unchanged=True
+        )
     challenger, comparison = _train(prepared, settings, window), None
     if challenger.model.target.task != champion.model.target.task:
         promote, reason = True, "The job has changed the task."
@@ -89,7 +96,9 @@ def run_gate(
             comparison = compare_models(champion, profile, challenger, prepared, settings, files)
         promote, reason = verdict(comparison, job.retrain.tolerance)
     nights = [*(profile.nights if profile else []), *filter(None, [checked.night])]
-    return _finished(Decision(promote, reason, challenger, None, comparison, checked, content), prepared, job, nights)
+    return _finished(
+        Decision(promote, reason, challenger, None, comparison, checked, content), prepared, job, nights
+    )
 
 
 def _content(prepared: PreparedTable, job: Settings) -> str:

@@ -37,7 +37,9 @@ def latest_rows(source: Source, settings: Settings, workers: Workers) -> tuple[S
         ) from None
 
     partitions = source.partitions([column], workers.threads)
-    latest = workers.gather([it for _, it in source.map(_latest, partitions, workers, "Finding the latest rows")])
+    latest = workers.gather(
+        [it for _, it in source.map(_latest, partitions, workers, "Finding the latest rows")]
+    )
     if not (present := [value for value in latest if value is not None]):
         raise InputError(f"retrain.window_column {column!r} holds only nulls.")
     start = max(present) - length

@@ -71,7 +71,9 @@ class SettingsSection(BaseModel):
 def _reading(value: str) -> str:
     value = {"date": "time", "category": "text", "string": "text"}.get(value, value)
     if value not in ("text", "number", "time", "1,234.5", "1.234,5") and not re.search("%[YyG]", value):
-        raise ValueError('give "text", "number", "time", "1,234.5", "1.234,5", or a format such as "%d/%m/%Y"')
+        raise ValueError(
+            'give "text", "number", "time", "1,234.5", "1.234,5", or a format such as "%d/%m/%Y"'
+        )
     return value
 
 
@@ -527,7 +529,10 @@ class Settings(SettingsSection):
         names = [data.target, data.weight, split.column, split.time, split.group, self.loss.value]
         names += [self.uplift.treatment, study.segment, study.replicates, self.retrain.window_column]
         names += [*data.drop, *(data.columns or []), *data.categorical, *data.types, *(split.entity or [])]
-        names += [*(it.column for it in data.filter), *(it for each in study.factors for it in each.split("/"))]
+        names += [
+            *(it.column for it in data.filter),
+            *(it for each in study.factors for it in each.split("/")),
+        ]
         return [it for it in names if isinstance(it, str)]
 
     @property

@@ -15,7 +15,11 @@ def check_access(workers: Workers, table: Source | CsvFiles | None) -> None:
     if isinstance(table, CsvFiles):
         files = [it.file for it in table.files]
     else:
-        files = [it.container.file for it in (table.spans if table else []) if isinstance(it.container, ParquetContainer)]
+        files = [
+            it.container.file
+            for it in (table.spans if table else [])
+            if isinstance(it.container, ParquetContainer)
+        ]
     if files:
         ends = [files[0], files[-1]]
         workers.wait(workers.submit(partial(_can_read, it, ends), on=it) for it in workers.addresses)

@@ -55,7 +55,9 @@ class Wanted:
     def _listed(self) -> set[str] | None:
         if self.columns is None and self.settings.data.columns is None:
             return None
-        return {it.rsplit(".", depth)[0].casefold() for it in self.names for depth in range(it.count(".") + 1)}
+        return {
+            it.rsplit(".", depth)[0].casefold() for it in self.names for depth in range(it.count(".") + 1)
+        }
 
     @cached_property
     def _dropped(self) -> set[str]:
@@ -70,7 +72,11 @@ class Wanted:
 
 class ColumnReader:
     def __init__(self, stored: Source, wanted: Wanted) -> None:
-        self._source, self._wanted, self._data = _matched_by_case(stored, wanted), wanted, wanted.settings.data
+        self._source, self._wanted, self._data = (
+            _matched_by_case(stored, wanted),
+            wanted,
+            wanted.settings.data,
+        )
         self._is_csv = stored.delimiter is not None
         for name in self._data.types if wanted.columns is None else []:
             self._source.schema.require(name, "data.types")
@@ -91,13 +97,22 @@ class ColumnReader:
         if tried := {name: it for name, it in options.items() if it or self._is_csv or self._is_list(name)}:
             spans = [replace(it, stop=min(it.stop, _HEAD_ROWS)) for it in source.spans[:_HEAD_SPANS]]
             head = replace(source, spans=spans[:1] if spans and len(spans[0]) == _HEAD_ROWS else spans)
-            found |= _surveyed(head, Survey(tried, nulls, frozenset(tried)), workers if head.on_workers else None)
+            found |= _surveyed(
+                head, Survey(tried, nulls, frozenset(tried)), workers if head.on_workers else None
+            )
             left = {name: self._left(name, found[name]) for name in tried}
-            left = {name: it for name, it in left.items() if it or (self._is_list(name) and not found[name].values - {max(found[name].values, default=0)})}
+            left = {
+                name: it
+                for name, it in left.items()
+                if it
+                or (self._is_list(name) and not found[name].values - {max(found[name].values, default=0)})
+            }
             if left and head.rows < source.rows and not quickly:
                 options |= left
                 whole = _surveyed(source, Survey(left, nulls, frozenset([str(self._data.target)])), workers)
-                found |= {name: replace(it, values=it.values or found[name].values) for name, it in whole.items()}
+                found |= {
+                    name: replace(it, values=it.values or found[name].values) for name, it in whole.items()
+                }
         notes: list[str] = []
         chosen = {name: self._choose(name, options[name], found, notes, quickly) for name in options}
         source = self._with({name: it for name, it in chosen.items() if it}, nulls)
@@ -115,7 +130,7 @@ class ColumnReader:
             options = () if said == TEXT else _OF_KIND.get(said, (said,))
             is_so = kind_of(stored) == kind_of(type_of(options[0] if options else TEXT, stored))
             return None if (is_so and options) or kind_of(stored) in ("empty", "nested") else options
-        if (kind := wanted.expected.get(name) or wanted.kinds.get(name)) in _OF_KIND:
+        if (kind := wanted.expected.get(name) or wanted.kinds.get(name) or "") in _OF_KIND:
             before = wanted.readings.get(name)
             # The model's own way comes first, and settles what else would be in doubt.
             if before in _OF_KIND[kind] and before not in _UNAMBIGUOUS:
@@ -162,14 +177,20 @@ class ColumnReader:
                 why = "data.types says so" if name in self._data.types else "it did in training"
                 raise InputError(f"Column {name!r} must hold {kind}, as {why}, but holds {example!r}. {cure}")
             if is_near and nearest == "integer":
-                notes.append(f"{name!r} is read as labels, since it holds {example!r} among its numbers. {cure}")
+                notes.append(
+                    f"{name!r} is read as labels, since it holds {example!r} among its numbers. {cure}"
+                )
             elif is_near and may_refuse and not quickly:
                 raise InputError(
                     f"Column {name!r} holds {kind}, but also {example!r}. {cure} "
                     f"To read the column as labels, set {_setting(name, TEXT)}."
                 )
             return nearest if is_near and quickly else self._as_text(name, evidence)
-        if name == self._data.target and not (self._is_csv or self._is_stated(name)) and self._has_classes(fitting, evidence):
+        if (
+            name == self._data.target
+            and not (self._is_csv or self._is_stated(name))
+            and self._has_classes(fitting, evidence)
+        ):
             return None
         if len(ways := self._ways(name, fitting, found)) == 1 or quickly:
             return ways[0]
@@ -177,7 +198,8 @@ class ColumnReader:
             return self._as_text(name, evidence)
         raise InputError(
             f"Column {name!r} holds {evidence.doubtful!r}, which can be read in two ways, and no row shows "
-            f"which. Set {_setting(name, POINT if ways[0] == 'number' else ways[0])} or {_setting(name, ways[-1])}."
+            f"which. Set {_setting(name, POINT if ways[0] == 'number' else ways[0])} "
+            f"or {_setting(name, ways[-1])}."
         )
 
     def _ways(self, name: str, fitting: list[str], found: dict[str, Evidence]) -> list[str]:
@@ -185,7 +207,11 @@ class ColumnReader:
         if not found[name].doubtful or fitting[0] == self._wanted.readings.get(name):
             return fitting[:1]
         ways = [it for it in fitting if it != POINT or "number" not in fitting]
-        others = (it.fitting(self._options[other])[:1] for other, it in found.items() if it.present and not it.doubtful and other in self._options)
+        others = (
+            it.fitting(self._options[other])[:1]
+            for other, it in found.items()
+            if it.present and not it.doubtful and other in self._options
+        )
         sure = {it for each in others for it in each}
         sure |= {"number", POINT} if sure & {"number", POINT} else set()
         if len(agreed := [it for it in ways if it in sure]) == 1:
@@ -196,7 +222,9 @@ class ColumnReader:
     def _has_classes(self, fitting: list[str], evidence: Evidence) -> bool:
         """A target's classes go back as they came."""
         few = fitting[0] == "integer" and len(evidence.values) <= FEW_VALUES
-        return fitting[0] in TIMES or {"regression": False, "classification": True, None: few}[self._data.task]
+        return (
+            fitting[0] in TIMES or {"regression": False, "classification": True, None: few}[self._data.task]
+        )
 
     def _as_text(self, name: str, evidence: Evidence) -> str | None:
         if not is_string(self._source.schema.types[name]):
@@ -206,14 +234,18 @@ class ColumnReader:
         if not self._is_csv or name in self._data.types:
             return TEXT if name in self._data.types else None
         # Among codes such as EU and US, NA is one more.
-        are_codes = all(re.fullmatch("[A-Z]{2,5}", it) for it in evidence.values) and 2 in map(len, evidence.values)
+        are_codes = all(re.fullmatch("[A-Z]{2,5}", it) for it in evidence.values) and 2 in map(
+            len, evidence.values
+        )
         return TEXT if are_codes and "nulls" not in self._data.model_fields_set else LABEL
 
     def _vector(self, name: str, evidence: Evidence) -> str | None:
         before, lengths = self._wanted.readings.get(name, ""), sorted(evidence.values)
         if before.startswith(_VECTOR) and self._wanted.expected:
             for length in (it for it in lengths if f"{_VECTOR}{it}" != before):
-                raise InputError(f"Column {name!r} held a {before} in training, and has one of {length} here.")
+                raise InputError(
+                    f"Column {name!r} held a {before} in training, and has one of {length} here."
+                )
             return before
         return f"{_VECTOR}{lengths[0]}" if len(lengths) == 1 else None
 
@@ -230,7 +262,10 @@ class ColumnReader:
             if not self._is_csv or reading == LABEL:
                 as_stored[name], derived[f"\0{name}"] = f"\0{name}", origin
             if not reading.startswith(_VECTOR):
-                types[name], derived[name] = type_of(reading, stored), replace(origin, reading=reading, nulls=nulls)
+                types[name], derived[name] = (
+                    type_of(reading, stored),
+                    replace(origin, reading=reading, nulls=nulls),
+                )
                 continue
             if len(schema.types) + (length := int(reading.removeprefix(_VECTOR))) > MAX_COLUMNS:
                 raise InputError(
@@ -240,15 +275,24 @@ class ColumnReader:
             for index in range(length):
                 if (element := f"{name}.{index}") in schema.types:
                     raise InputError(f"Column {element!r} has the name of an element of {name!r}. Rename it.")
-                types[element], derived[element] = element_type(stored), replace(origin, element=(index, length))
-        return replace(source, schema=replace(schema, types=types, readings=readings, as_stored=as_stored), derived=derived)
+                types[element], derived[element] = (
+                    element_type(stored),
+                    replace(origin, element=(index, length)),
+                )
+        return replace(
+            source,
+            schema=replace(schema, types=types, readings=readings, as_stored=as_stored),
+            derived=derived,
+        )
 
 
 def _surveyed(source: Source, survey: Survey, workers: "Workers | None") -> dict[str, Evidence]:
     partitions = source.partitions(list(survey.readings), workers.threads if workers else 1)
     if workers is None:
         return merge_all(survey(it, source.payloads_of(it)) for it in partitions)
-    return merge_all(workers.gather([it for _, it in source.map(survey, partitions, workers, "Checking types")]))
+    return merge_all(
+        workers.gather([it for _, it in source.map(survey, partitions, workers, "Checking types")])
+    )
 
 
 def _matched_by_case(source: Source, wanted: Wanted) -> Source:
@@ -274,7 +318,9 @@ def _matched_by_case(source: Source, wanted: Wanted) -> Source:
         categories=frozenset(new.get(it, it) for it in schema.categories),
         index_columns=frozenset(new.get(it, it) for it in schema.index_columns),
     )
-    return replace(source, schema=renamed, derived={now: Derived(it, schema.types[it]) for it, now in new.items()})
+    return replace(
+        source, schema=renamed, derived={now: Derived(it, schema.types[it]) for it, now in new.items()}
+    )
 
 
 def _setting(name: str, reading: str) -> str:

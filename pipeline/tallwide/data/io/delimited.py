@@ -33,7 +33,11 @@ _MOST_TITLE_ROWS, _HEAD_ROWS = 30, 1_000
 _CELL_BYTES, _PACKED_CELL_BYTES = 6, 2
 _LINE_BYTES = 2_000_000
 # No extension may be fetched, and no file spilled into the working folder.
-_CONFIG = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+}
 _PLAIN = "header = false, quote = '\"', comment = '', hive_partitioning = false, encoding = $encoding"
 _PLAIN += ", compression = $codec"
 
@@ -52,16 +56,21 @@ class CsvFile:
     keys: Mapping[str, pa.Scalar]
     options: CsvSettings
 
-    def tables(self, database: Any, is_wanted: Callable[[str], bool], about: dict[str, Any]) -> Iterator[pa.Table]:
+    def tables(
+        self, database: Any, is_wanted: Callable[[str], bool], about: dict[str, Any]
+    ) -> Iterator[pa.Table]:
         """At least one. `about` receives the `delimiter` and the `names` of all the columns."""
         self.file.check_unchanged()
         with self._opened(database) as given:
             dialect = self._dialect(database, given)
             types = {f"c{index}": "VARCHAR" for index in range(dialect.width)}
-            query = f"""FROM read_csv($path, {_PLAIN}, auto_detect = false, columns = $types, delim = $delimiter,
-                escape = $escape, skip = $skipped, max_line_size = {_LINE_BYTES}, buffer_size = {4 * _LINE_BYTES})"""
+            query = f"""FROM read_csv($path, {_PLAIN}, auto_detect = false, columns = $types,
+                delim = $delimiter, escape = $escape, skip = $skipped,
+                max_line_size = {_LINE_BYTES}, buffer_size = {4 * _LINE_BYTES})"""
             given |= {"types": types, "delimiter": dialect.delimiter, "escape": dialect.escape}
-            reader = database.execute(query, given | {"skipped": dialect.skipped}).to_arrow_reader(batch_rows(dialect.width))
+            reader = database.execute(query, given | {"skipped": dialect.skipped}).to_arrow_reader(
+                batch_rows(dialect.width)
+            )
             first = next(reader, None) or pa.RecordBatch.from_pylist([], reader.schema)
             names, start = self._header(first)
             about |= {"delimiter": dialect.delimiter, "names": names}
@@ -83,17 +92,24 @@ class CsvFile:
             database.register_filesystem(_OneFile(self.file))
         path = glob.escape(self.file.path) if local else f"{_OneFile.protocol}://rows"
         try:
-            yield {"path": path, "encoding": self.options.encoding, "codec": codec_of(self.file.path) or "none"}
+            yield {
+                "path": path,
+                "encoding": self.options.encoding,
+                "codec": codec_of(self.file.path) or "none",
+            }
         except (duckdb.Error, OSError, pa.ArrowException, UnicodeError) as error:
             self.file.check_unchanged()
-            raise InputError(storage.redact(f"{self.file} cannot be read as CSV. {_explained(str(error))}")) from None
+            raise InputError(
+                storage.redact(f"{self.file} cannot be read as CSV. {_explained(str(error))}")
+            ) from None
 
     def _dialect(self, database: Any, given: dict[str, Any]) -> _Dialect:
         import duckdb
 
         def sniffed(option: str, delimiter: str | None) -> _Dialect:
             query = f"""SELECT Delimiter, Escape, SkipRows, len(Columns) FROM sniff_csv($path, {_PLAIN},
-                all_varchar = true, sample_size = 2048, {option} {", delim = $delimiter" * bool(delimiter)})"""
+                all_varchar = true, sample_size = 2048, {option}
+                {", delim = $delimiter" * bool(delimiter)})"""
             rows = database.execute(query, given | ({"delimiter": delimiter} if delimiter else {})).fetchall()
             mark, escape, skipped, width = rows[0]
             return _Dialect(mark, escape if escape == "\\" else '"', skipped, width)
@@ -115,7 +131,9 @@ class CsvFile:
         filled = [sum(bool(it and it.strip()) for it in row) for row in rows]
         if not any(filled):
             raise InputError(f"{self.file} has no header.")
-        at = next(index for index, it in enumerate(filled) if 2 * it > max(filled) or (it == 1 and rows[index][-1]))
+        at = next(
+            index for index, it in enumerate(filled) if 2 * it > max(filled) or (it == 1 and rows[index][-1])
+        )
         return [(it or "").strip() or f"Unnamed: {index}" for index, it in enumerate(rows[at])], at + 1
 
 
@@ -130,7 +148,10 @@ class CsvFiles:
     @property
     def cells(self) -> float:
         """A guess."""
-        return sum(it.file.size / (_PACKED_CELL_BYTES if codec_of(it.file.path) else _CELL_BYTES) for it in self.files)
+        return sum(
+            it.file.size / (_PACKED_CELL_BYTES if codec_of(it.file.path) else _CELL_BYTES)
+            for it in self.files
+        )
 
     def head(self) -> Source | None:
         """The first rows of a single file. The first of several need not have every column."""
@@ -151,7 +172,11 @@ class CsvFiles:
             runs.setdefault(int(passed // share), []).append((index, each))
             passed += each.file.size
         # On a machine of our own, a task may take the cores that no other has.
-        threads = math.ceil(workers.threads / len(runs)) if workers.ours else max(it.threads for it in workers.infos)
+        threads = (
+            math.ceil(workers.threads / len(runs))
+            if workers.ours
+            else max(it.threads for it in workers.infos)
+        )
         homes = workers.spread([sum(sizes[index] for index, _ in it) for it in runs.values()])
         tasks = [
             workers.submit(partial(_stage, it, self.is_wanted, threads), on=home)
@@ -162,7 +187,11 @@ class CsvFiles:
         return self._source(self.files, pieces, list(chain(*abouts)), workers)
 
     def _source(
-        self, files: list[CsvFile], pieces: list[Piece], abouts: list[dict[str, Any]], workers: "Workers | None"
+        self,
+        files: list[CsvFile],
+        pieces: list[Piece],
+        abouts: list[dict[str, Any]],
+        workers: "Workers | None",
     ) -> Source:
         rows = Counter[int]()
         for _, parts in pieces:
@@ -172,10 +201,16 @@ class CsvFiles:
 
         @cache
         def schema_of(names: tuple[str, ...], keys: tuple[tuple[str, pa.DataType], ...]) -> pa.Schema:
-            return pa.schema([*((it, pa.string()) for it in names), *(it for it in keys if it[0] not in names)])
+            return pa.schema(
+                [*((it, pa.string()) for it in names), *(it for it in keys if it[0] not in names)]
+            )
 
         schema = unify(
-            (it.file, schema_of(tuple(about["names"]), tuple((name, key.type) for name, key in it.keys.items())), frozenset())
+            (
+                it.file,
+                schema_of(tuple(about["names"]), tuple((name, key.type) for name, key in it.keys.items())),
+                frozenset(),
+            )
             for it, about in zip(files, abouts, strict=True)
         )
         return replace(
@@ -202,7 +237,7 @@ def _stage(
 def _database(threads: int) -> Any:
     import duckdb
 
-    return duckdb.connect(config=_CONFIG | ({"threads": threads} if threads else {}))  # type: ignore[operator]
+    return duckdb.connect(config=_CONFIG | ({"threads": threads} if threads else {}))
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:
@@ -218,7 +253,8 @@ def _explained(message: str) -> str:
     line, counts = re.search(r"Line: (\d+)", message), re.search(r"Columns: (\d+) Found: (\d+)", message)
     if line and counts:
         more = "more" if int(counts[2]) > int(counts[1]) else counts[2]
-        return f"Line {int(line[1]):,} has {more} fields, and the header {counts[1]}. Mend it, or set data.csv.delimiter."
+        found = f"Line {int(line[1]):,} has {more} fields, and the header {counts[1]}."
+        return f"{found} Mend it, or set data.csv.delimiter."
     if "invalid state" in message or "sniffing" in message:
         return "Look for a quote that is never closed, or for mixed line endings."
     lines = re.split(r"\n+Possible ", message)[0].splitlines()

@@ -36,7 +36,9 @@ def delta_snapshot(filesystem: AbstractFileSystem, root: str, version: int | str
             raise InputError(f"{shown} has no version {version}; its latest is {table.version()}.")
         features = set(table.protocol().reader_features or [])
         if unknown := features - _HONOURED:
-            raise InputError(f"{shown} uses the Delta feature {listing(sorted(unknown))}, which is not supported.")
+            raise InputError(
+                f"{shown} uses the Delta feature {listing(sorted(unknown))}, which is not supported."
+            )
         if table.metadata().configuration.get("delta.columnMapping.mode") == "id":
             raise InputError(f"{shown} uses Delta's column mapping by id, which is not supported.")
         live: dict[str, Any] = {}
@@ -62,7 +64,9 @@ def delta_snapshot(filesystem: AbstractFileSystem, root: str, version: int | str
 def _needed(paths: list[str], version: int | None) -> list[str]:
     """Of the log's files, those from the last checkpoint but one, since the last may be half written."""
     numbers = {it: int(found[0]) for it in paths if (found := re.match(r"\d{20}", posixpath.basename(it)))}
-    checkpoints = {at for it, at in numbers.items() if ".checkpoint." in it and (version is None or at <= version)}
+    checkpoints = {
+        at for it, at in numbers.items() if ".checkpoint." in it and (version is None or at <= version)
+    }
     first = [0, 0, *sorted(checkpoints)][-2]
     return [it for it in paths if numbers.get(it, first) >= first and not it.endswith("_last_checkpoint")]
 

@@ -71,7 +71,12 @@ class Survey:
         found = self._tried(text, self.readings[name])
         if name not in self.counted:
             return found
-        return replace(found, values=frozenset(pc.unique(without_nulls(text, self.nulls)).drop_null()[: FEW_VALUES + 1].to_pylist()))
+        return replace(
+            found,
+            values=frozenset(
+                pc.unique(without_nulls(text, self.nulls)).drop_null()[: FEW_VALUES + 1].to_pylist()
+            ),
+        )
 
     def _tried(self, text: pa.Array, readings: Sequence[str]) -> Evidence:
         misses, examples, fitting, settled, present = dict[str, int](), dict[str, str](), [], set[str](), 0
@@ -91,7 +96,8 @@ class Survey:
                 examples |= dict.fromkeys(others, text.filter(values.is_valid())[0].as_py())
                 settled.update(others)
         differing = (
-            text.filter(pc.not_equal(first.cast(second.type, safe=False), second)) for first, second in pairwise(fitting)
+            text.filter(pc.not_equal(first.cast(second.type, safe=False), second))
+            for first, second in pairwise(fitting)
         )
         doubtful = next((it[0].as_py() for it in differing if len(it)), None)
         may_be_numbers = any(misses.get(it, 0) < present for it in readings if it in NUMBERS)

@@ -60,7 +60,7 @@ def arrow_tables(frame: Any) -> Iterator[pa.Table]:
     else:
         batches = pa.RecordBatchReader.from_stream(frame)
         schema = batches.schema
-    waiting, size = [], 0
+    waiting, size = list[pa.RecordBatch](), 0
     for batch in batches:
         if size >= BATCH_BYTES:
             yield pa.Table.from_batches(waiting, schema)
@@ -73,7 +73,9 @@ def arrow_tables(frame: Any) -> Iterator[pa.Table]:
 def from_pandas(frame: Any, columns: Sequence[str] | None, dropped: Sequence[str]) -> pa.Table:
     """Columns that are not wanted are not converted, so they cannot fail."""
     # A struct's field needs the struct.
-    wanted = {it.rsplit(".", depth)[0].casefold() for it in columns or [] for depth in range(it.count(".") + 1)}
+    wanted = {
+        it.rsplit(".", depth)[0].casefold() for it in columns or [] for depth in range(it.count(".") + 1)
+    }
     names, arrays = [], []
     for position, label in enumerate(frame.columns.tolist()):
         name = str(label)
@@ -137,7 +139,9 @@ def open_frame(frame: Any, columns: Sequence[str] | None, dropped: Sequence[str]
     return source_of(_NAME, [(table, [Part.of(_NAME, table)])])
 
 
-def open_dask(frame: Any, columns: Sequence[str] | None, dropped: Sequence[str], workers: "Workers") -> Source:
+def open_dask(
+    frame: Any, columns: Sequence[str] | None, dropped: Sequence[str], workers: "Workers"
+) -> Source:
     """Its partitions move to the workers' scratch disks."""
     from dask import delayed
 
@@ -149,7 +153,9 @@ def passing_rows(source: Source) -> np.ndarray:
     """Which rows of a frame in this process pass its filters."""
     tables = replace(source, filters=[]).tables(list({it.column for it in source.filters}))
     masks = [
-        np.logical_and.reduce([it.matches(table[it.column]).fill_null(False).to_numpy(False) for it in source.filters])
+        np.logical_and.reduce(
+            [it.matches(table[it.column]).fill_null(False).to_numpy(False) for it in source.filters]
+        )
         for table in tables
     ]
     return np.concatenate([np.zeros(0, bool), *masks])

@@ -38,7 +38,10 @@ def iceberg_snapshot(filesystem: AbstractFileSystem, path: str, version: int | s
     from pyiceberg.table import StaticTable
 
     root = posixpath.dirname(posixpath.dirname(path))
-    shown, metadata = storage.display(filesystem, root), FromInputFile.table_metadata(FsspecInputFile(path, filesystem))
+    shown, metadata = (
+        storage.display(filesystem, root),
+        FromInputFile.table_metadata(FsspecInputFile(path, filesystem)),
+    )
 
     def here(location: str) -> str:
         """Paths are absolute, and the table may have been copied since."""
@@ -52,7 +55,9 @@ def iceberg_snapshot(filesystem: AbstractFileSystem, path: str, version: int | s
     table = StaticTable(("table",), metadata, path, Files({}), NoopCatalog("none"))
     snapshot = table.current_snapshot()
     if version is not None:
-        snapshot = table.snapshot_by_name(version) if isinstance(version, str) else table.snapshot_by_id(version)
+        snapshot = (
+            table.snapshot_by_name(version) if isinstance(version, str) else table.snapshot_by_id(version)
+        )
         if snapshot is None:
             raise InputError(f"{shown} has no snapshot, tag or branch {version!r}.")
     scan = table.scan(snapshot_id=snapshot.snapshot_id if snapshot and version is not None else None)
@@ -60,7 +65,9 @@ def iceberg_snapshot(filesystem: AbstractFileSystem, path: str, version: int | s
     if defaults := [it.name for it in fields.fields if it.initial_default is not None]:
         raise InputError(f"{shown} gives {listing(defaults)} a default value, which is not supported.")
     # Files that were added from elsewhere have no field ids, and know a column by its first name.
-    first_names = {it.field_id: it.names[0] for it in getattr(metadata.name_mapping(), "root", []) if it.names}
+    first_names = {
+        it.field_id: it.names[0] for it in getattr(metadata.name_mapping(), "root", []) if it.names
+    }
     schema = pa.schema(
         it.with_metadata(it.metadata | {STORED_NAME: first_names.get(field.field_id, it.name)})
         for it, field in zip(schema_to_pyarrow(fields), fields.fields, strict=True)
@@ -73,12 +80,14 @@ def iceberg_snapshot(filesystem: AbstractFileSystem, path: str, version: int | s
                 "or pass `table.scan().to_arrow_batch_reader()` from Python."
             )
         if task.file.file_format != "PARQUET":
-            raise InputError(f"{shown} has {task.file.file_format.name} data files; only Parquet is supported.")
+            raise InputError(
+                f"{shown} has {task.file.file_format.name} data files; only Parquet is supported."
+            )
         keys = {}
         for position, part in enumerate(metadata.specs()[task.file.spec_id].fields):
-            name = fields.find_column_name(part.source_id)
+            name = fields.find_column_name(part.source_id) or ""
             if str(part.transform) == "identity" and name in schema.names:
                 with suppress(pa.ArrowException, TypeError):
                     keys[name] = pa.scalar(task.file.partition[position], schema.field(name).type)
         files.append(DataFile(here(task.file.file_path), keys))
-    return Snapshot("iceberg", snapshot and snapshot.snapshot_id, schema, files)
+    return Snapshot("iceberg", snapshot.snapshot_id if snapshot else None, schema, files)

@@ -50,7 +50,9 @@ class ParquetContainer:
 
     def _tables(self, parquet: pq.ParquetFile, group: int, columns: list[str]) -> Iterator[pa.Table]:
         names = {it: self.names[it] for it in columns if it in self.names} if self.names is not None else {}
-        passed = 0 if self.live is None else sum(parquet.metadata.row_group(it).num_rows for it in range(group))
+        passed = (
+            0 if self.live is None else sum(parquet.metadata.row_group(it).num_rows for it in range(group))
+        )
         for batch in _batches(parquet, group, columns if self.names is None else list(names.values())):
             table = pa.Table.from_batches([batch])
             if self.names is not None:
@@ -108,7 +110,10 @@ def open_parquet(
         counts, live = footer.group_rows, container.live
         if live is not None:
             live = pa.concat_arrays([live, pa.repeat(True, sum(counts) - len(live))])
-            counts = [live[end - rows : end].true_count for rows, end in zip(counts, accumulate(counts), strict=True)]
+            counts = [
+                live[end - rows : end].true_count
+                for rows, end in zip(counts, accumulate(counts), strict=True)
+            ]
         container = replace(container, live=live, names=footer.names)
         seen.append(container.file.identity | {"rows": sum(counts)})
         spans += [
@@ -121,7 +126,10 @@ def open_parquet(
 
 
 def _common_schema(
-    containers: list[ParquetContainer], footers: list[_Footer], ignored: set[str], expected: Mapping[str, Kind]
+    containers: list[ParquetContainer],
+    footers: list[_Footer],
+    ignored: set[str],
+    expected: Mapping[str, Kind],
 ) -> Schema:
     undecided = _columns_of_several_kinds(footers)
     if expected:
@@ -176,7 +184,9 @@ def _bounds(group: pq.RowGroupMetaData, names: Mapping[str, str]) -> dict[str, t
     return {
         names[name]: (it.min, it.max)
         for name, it in _statistics(group, names).items()
-        if it is not None and it.has_min_max and not (isinstance(it.min, str) and re.search(r"\d", it.min + it.max))
+        if it is not None
+        and it.has_min_max
+        and not (isinstance(it.min, str) and re.search(r"\d", it.min + it.max))
     }
 
 

@@ -166,7 +166,9 @@ class Source:
             for span in _cut(whole, min(threads, math.ceil(len(whole) / size))):
                 runs.setdefault((passed + len(span) // 2) // size, []).append(span)
                 passed += len(span)
-        return [Partition(spans, types, list(columns), self.filters, derived) for spans in runs.values() or [[]]]
+        return [
+            Partition(spans, types, list(columns), self.filters, derived) for spans in runs.values() or [[]]
+        ]
 
     def payloads_of(self, partition: Partition) -> dict[int, Any]:
         return {span.group: self.payloads[span.group] for span in partition.spans if self.payloads}
@@ -187,7 +189,9 @@ class Source:
         done = {}
         with progress.stage(label, len(partitions)) as advance:
             # A worker fetches the payloads of all its waiting tasks at once.
-            for position, future in workers.completed(futures, workers.threads + 1 if self.on_workers else None):
+            for position, future in workers.completed(
+                futures, workers.threads + 1 if self.on_workers else None
+            ):
                 done[position] = future
                 advance(1)
         return [(home, done[position]) for position, home in enumerate(homes)]

@@ -96,9 +96,15 @@ def sent_to(workers: "Workers", source: Source) -> Source:
     if workers.in_process or source.on_workers or not source.payloads:
         return source
     dask, spans, payloads = cast("DaskWorkers", workers), list[Span](), dict[int, Any]()
-    tables = ((str(it.container), each) for it in source.spans for each in it.container.read([it], [], source.payloads))
+    tables = (
+        (str(it.container), each)
+        for it in source.spans
+        for each in it.container.read([it], [], source.payloads)
+    )
     for index, (piece, parts) in enumerate(in_pieces(tables)):
-        (payloads[index],) = dask.checked_call(partial(dask.client.scatter, [piece], dask.addresses, hash=False))
+        (payloads[index],) = dask.checked_call(
+            partial(dask.client.scatter, [piece], dask.addresses, hash=False)
+        )
         spans += [Span(it, index, 0, it.rows) for it in parts]
     return replace(source, spans=spans, payloads=payloads, on_workers=True)
 

@@ -75,7 +75,9 @@ def _table(result: Entry) -> str:
     for name, reading in result.get("readings", {}).items():
         by_reading.setdefault(reading, []).append(name)
     if by_reading:
-        said.append("Read " + "; ".join(f"{listing(names, 4)} as {it}" for it, names in by_reading.items()) + ".")
+        said.append(
+            "Read " + "; ".join(f"{listing(names, 4)} as {it}" for it, names in by_reading.items()) + "."
+        )
     return " ".join(said)
 
 
