@@ -110,7 +110,7 @@ def test_a_late_change_of_type_is_handled_or_named(tmp_path):
         ("a;b\n1.234;1\n", r"'a' holds '1\.234'.*data\.types\.a"),
         ("a,b\n" + "1,2\n" * 50 + "1\n1,2\n", "t.csv.*Line 52 has 1 field"),
         ("a,b\n" + "1,2\n" * 5000 + "1,2,3\n", "t.csv.*Line 5,002 has more"),
-        ('a,b\n1,2\n1,"open\n3,4\n', "t.csv"),
+        ('a,b\n1,2\n1,"open\n3,4\n', "t.csv.*Line 3 opens a quote"),
         ("a,b\ncaf\u00e9,1\n".encode("latin-1"), r"data\.csv\.encoding"),
         ("a,a\n1,2\n", "2 columns named 'a'"),
     ],

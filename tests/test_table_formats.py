@@ -108,7 +108,7 @@ def test_what_delta_cannot_honour_is_named(tmp_path):
 def test_iceberg_deletions_renames_partitions_and_snapshots(tmp_path):
     table, path = iceberg(tmp_path, SMALL.schema)
     with table.update_spec() as spec:
-        spec.add_identity("p")
+        spec.add_field("p", "identity", "part")
     table.append(SMALL)
     first = table.current_snapshot().snapshot_id
     table.manage_snapshots().create_tag(first, "first").commit()

@@ -131,11 +131,11 @@ class ColumnReader:
             is_so = kind_of(stored) == kind_of(type_of(options[0] if options else TEXT, stored))
             return None if (is_so and options) or kind_of(stored) in ("empty", "nested") else options
         if (kind := wanted.expected.get(name) or wanted.kinds.get(name) or "") in _OF_KIND:
-            before = wanted.readings.get(name)
+            before = wanted.readings.get(name, "")
             # The model's own way comes first, and settles what else would be in doubt.
             if before in _OF_KIND[kind] and before not in _UNAMBIGUOUS:
                 return (before, *(it for it in _OF_KIND[kind] if it in _UNAMBIGUOUS))
-            return (before,) if before and "%" in before else _OF_KIND[kind]
+            return (before,) if "%" in before else _OF_KIND[kind]
         if kind == "text" or name == settings.split.column:
             return ()
         if self._is_csv:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial, reduce
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -38,8 +38,14 @@ _CONFIG: dict[str, Any] = {
     "autoload_known_extensions": False,
     "temp_directory": "",
 }
-_PLAIN = "header = false, quote = '\"', comment = '', hive_partitioning = false, encoding = $encoding"
-_PLAIN += ", compression = $codec"
+_READ = f"""FROM read_csv(getvariable('path'), encoding = getvariable('encoding'),
+    compression = getvariable('codec'), header = false, comment = '', hive_partitioning = false,
+    auto_detect = false, columns = getvariable('types'), delim = getvariable('delimiter'), quote = '"',
+    escape = getvariable('escape'), skip = getvariable('skipped'),
+    max_line_size = {_LINE_BYTES}, buffer_size = {4 * _LINE_BYTES})"""
+_SNIFF = """SELECT Delimiter, Escape, SkipRows, len(Columns) FROM sniff_csv($path, encoding = $encoding,
+    compression = $codec, header = false, comment = '', hive_partitioning = false, all_varchar = true,
+    sample_size = 2048, {})"""
 
 
 @dataclass(frozen=True)
@@ -64,13 +70,10 @@ class CsvFile:
         with self._opened(database) as given:
             dialect = self._dialect(database, given)
             types = {f"c{index}": "VARCHAR" for index in range(dialect.width)}
-            query = f"""FROM read_csv($path, {_PLAIN}, auto_detect = false, columns = $types,
-                delim = $delimiter, escape = $escape, skip = $skipped,
-                max_line_size = {_LINE_BYTES}, buffer_size = {4 * _LINE_BYTES})"""
-            given |= {"types": types, "delimiter": dialect.delimiter, "escape": dialect.escape}
-            reader = database.execute(query, given | {"skipped": dialect.skipped}).to_arrow_reader(
-                batch_rows(dialect.width)
-            )
+            # A query with parameters would hold its whole result in memory.
+            for name, value in (given | asdict(dialect) | {"types": types}).items():
+                database.execute(f"SET VARIABLE {name} = ?", [value])
+            reader = database.sql(_READ).to_arrow_reader(batch_rows(dialect.width))
             first = next(reader, None) or pa.RecordBatch.from_pylist([], reader.schema)
             names, start = self._header(first)
             about |= {"delimiter": dialect.delimiter, "names": names}
@@ -106,24 +109,27 @@ class CsvFile:
     def _dialect(self, database: Any, given: dict[str, Any]) -> _Dialect:
         import duckdb
 
-        def sniffed(option: str, delimiter: str | None) -> _Dialect:
-            query = f"""SELECT Delimiter, Escape, SkipRows, len(Columns) FROM sniff_csv($path, {_PLAIN},
-                all_varchar = true, sample_size = 2048, {option}
-                {", delim = $delimiter" * bool(delimiter)})"""
-            rows = database.execute(query, given | ({"delimiter": delimiter} if delimiter else {})).fetchall()
-            mark, escape, skipped, width = rows[0]
+        def sniffed(delimiter: str | None, quote: str = '"', **options: Any) -> _Dialect:
+            options |= {"quote": quote} | ({"delim": delimiter} if delimiter else {})
+            query = _SNIFF.format(", ".join(f"{it} = ${it}" for it in options))
+            mark, escape, skipped, width = database.execute(query, given | options).fetchall()[0]
             return _Dialect(mark, escape if escape == "\\" else '"', skipped, width)
 
         found = []
         # The sniffer favours many columns, and would skip a header to cut decimal commas.
         for delimiter in [self.options.delimiter] if self.options.delimiter else [None, *_DELIMITERS]:
             with suppress(duckdb.InvalidInputException):
-                if (dialect := sniffed("strict_mode = false", delimiter)).width > 1 and not dialect.skipped:
+                if (dialect := sniffed(delimiter, strict_mode=False)).width > 1 and not dialect.skipped:
                     return dialect
                 found += [dialect] * (dialect.width > 1 and dialect.skipped <= _MOST_TITLE_ROWS)
         # If none suits every row, reading will name the first that is amiss.
-        best = min(found, key=lambda it: it.skipped, default=None)
-        return best or sniffed("ignore_errors = true", self.options.delimiter)
+        if found:
+            return min(found, key=lambda it: it.skipped)
+        with suppress(duckdb.InvalidInputException):
+            # A quote that is never closed would make each line look like one field.
+            if (dialect := sniffed(self.options.delimiter, quote="")).width > 1 and not dialect.skipped:
+                return dialect
+        return sniffed(self.options.delimiter, ignore_errors=True)
 
     def _header(self, first: pa.RecordBatch) -> tuple[list[str], int]:
         """The names, and where the rows start. A spreadsheet pads a title with empty cells."""
@@ -255,6 +261,8 @@ def _explained(message: str) -> str:
         more = "more" if int(counts[2]) > int(counts[1]) else counts[2]
         found = f"Line {int(line[1]):,} has {more} fields, and the header {counts[1]}."
         return f"{found} Mend it, or set data.csv.delimiter."
+    if line and "unterminated quote" in message:
+        return f"Line {int(line[1]):,} opens a quote that does not close at the end of a field."
     if "invalid state" in message or "sniffing" in message:
         return "Look for a quote that is never closed, or for mixed line endings."
     lines = re.split(r"\n+Possible ", message)[0].splitlines()

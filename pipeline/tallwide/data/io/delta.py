@@ -31,9 +31,11 @@ def delta_snapshot(filesystem: AbstractFileSystem, root: str, version: int | str
         # From a copy of the log, so that every URL and credential works as it does for plain Parquet.
         if is_remote := not storage.is_local(filesystem):
             _download(filesystem, root, _needed(filesystem.find(f"{root}/{LOG}"), version), copy)
-        table = DeltaTable(copy if is_remote else root, version)
-        if version not in (None, table.version()):
-            raise InputError(f"{shown} has no version {version}; its latest is {table.version()}.")
+        table = DeltaTable(copy if is_remote else root)
+        if version is not None:
+            if not 0 <= version <= table.version():
+                raise InputError(f"{shown} has no version {version}; its latest is {table.version()}.")
+            table.load_as_version(version)
         features = set(table.protocol().reader_features or [])
         if unknown := features - _HONOURED:
             raise InputError(

@@ -84,14 +84,15 @@ class Survey:
             if reading in settled:
                 continue
             values, unread = read_text(text, reading, self.nulls)
-            present = len(values) - values.null_count + len(unread)
+            if not (present := len(values) - values.null_count + len(unread)):
+                return Evidence()
             if len(unread):
                 misses[reading], examples[reading] = len(unread), unread[0].as_py()
             else:
                 fitting.append(values)
                 settled.update(IMPLIED.get(reading, ()))
             # No text is a number and a time too, so one kind that fits rules out the others.
-            if present and not len(unread) and (others := _other_kinds(reading, readings) - misses.keys()):
+            if not len(unread) and (others := _other_kinds(reading, readings) - misses.keys()):
                 misses |= dict.fromkeys(others, present)
                 examples |= dict.fromkeys(others, text.filter(values.is_valid())[0].as_py())
                 settled.update(others)
