@@ -81,6 +81,12 @@ def test_hive_keys_filters_and_missing_columns(tmp_path):
     assert (found["k"], found["x"], found["more"]) == (["007", "7"], [10.5, 9.5], [None, "u"])
 
 
+def test_spaces_after_the_delimiter_and_an_accountants_negatives(tmp_path):
+    found = rows_of(saved(tmp_path, 'x, job, y\n($1.50), nurse, \u22122.5\n3.25, "a, b", NA\n'))
+    assert found == {"x": [-1.5, 3.25], "job": ["nurse", "a, b"], "y": [-2.5, None]}
+    assert rows_of(saved(tmp_path, "x,job\n1, nurse\n"))["job"] == [" nurse"]
+
+
 def test_na_is_a_null_except_among_codes(tmp_path):
     found = rows_of(saved(tmp_path, "country,colour\nNA,NA\nZA,red\n"))
     assert found == {"country": ["NA", "ZA"], "colour": [None, "red"]}

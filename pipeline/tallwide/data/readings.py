@@ -137,9 +137,10 @@ def _formatted_numbers(text: pa.Array, reading: str) -> pa.Array:
     """As a spreadsheet shows them: in groups of three digits, with a currency, or as a percentage."""
     group, point = f"[{reading[1]}'{_SPACES}]", re.escape(reading[-2])
     digits = rf"([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)({point}\d*)?|{point}\d+"
-    bare = _matching(pc.replace_substring_regex(text, _CURRENCY, ""), rf"[-+]?(({digits})(e[-+]?\d+)?|inf)")
+    signed = pc.replace_substring_regex(pc.replace_substring(text, "\u2212", "-"), r"^\((.+)\)$", r"-\1")
+    bare = _matching(pc.replace_substring_regex(signed, _CURRENCY, ""), rf"[-+]?(({digits})(e[-+]?\d+)?|inf)")
     plain = pc.replace_substring(pc.replace_substring_regex(bare, group, ""), reading[-2], ".")
-    exponent = pc.if_else(pc.ends_with(text, "%"), "e-2", "").cast(text.type)
+    exponent = pc.if_else(pc.ends_with(signed, "%"), "e-2", "").cast(text.type)
     scaled = pc.binary_join_element_wise(plain, exponent, pa.scalar("", text.type))
     return _matching(scaled, _SHAPES["number"]).cast(pa.float64())
 

@@ -77,10 +77,12 @@ class CsvFile:
             first = next(reader, None) or pa.RecordBatch.from_pylist([], reader.schema)
             names, start = self._header(first)
             about |= {"delimiter": dialect.delimiter, "names": names}
+            is_spaced = len(names) > 1 and all(str(it[start - 1]).startswith(" ") for it in first.columns[1:])
             wanted = [index for index, name in enumerate(names) if is_wanted(name)] or [0]
             for batch in chain([first.slice(start)], reader):
                 check_cancelled()
-                yield _without_empty_rows(pa.table(batch)).rename_columns(names).select(wanted)
+                table = _without_empty_rows(pa.table(batch)).rename_columns(names).select(wanted)
+                yield _trimmed(table) if is_spaced else table
         self.file.check_unchanged()
 
     @contextmanager
@@ -250,6 +252,10 @@ def _without_empty_rows(table: pa.Table) -> pa.Table:
     if all(it.null_count for it in table.columns):
         return table.filter(reduce(pc.or_, (it.is_valid() for it in table.columns)))
     return table
+
+
+def _trimmed(table: pa.Table) -> pa.Table:
+    return pa.table([pc.utf8_ltrim(it, " ") for it in table.columns], table.column_names)
 
 
 def _explained(message: str) -> str:
