@@ -44,7 +44,7 @@ def test_train_predict_evaluate_on_a_running_cluster(data, tmp_path):
 
 def test_bad_input_exits_with_2_and_writes_nothing(data, tmp_path):
     done = command(
-        "train", data, "--target", "Y", "--out", tmp_path / "m", env=os.environ | {"TMPDIR": str(tmp_path)}
+        "train", data, "--target", "yy", "--out", tmp_path / "m", env=os.environ | {"TMPDIR": str(tmp_path)}
     )
     assert (done.returncode, done.stdout) == (2, "")
     assert "Did you mean 'y'?" in done.stderr and "Traceback" not in done.stderr

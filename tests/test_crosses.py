@@ -19,7 +19,9 @@ def trips(rows=24_000):
     """Each route has a level of its own, and so has each day in each town. The noise is 0.5."""
     draw = np.random.default_rng(0)
     start, end, day = (draw.integers(0, it, rows) for it in (30, 30, 40))
-    frame = pd.DataFrame({"start": start.astype(str), "end": end.astype(str), "x": draw.normal(size=rows)})
+    frame = pd.DataFrame(
+        {"start": np.char.mod("s%d", start), "end": np.char.mod("e%d", end), "x": draw.normal(size=rows)}
+    )
     frame["at"] = pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(day + draw.random(rows), "D")
     effects = draw.normal(size=(30, 30))[start, end] + draw.normal(size=(30, 40))[start, day]
     return frame.assign(y=2 * frame.x + effects + draw.normal(0, 0.5, rows))
@@ -76,7 +78,7 @@ def test_levels_learned_a_range_at_a_time_are_as_good_and_the_rarest_go_first(mo
     draw = np.random.default_rng(0)
     user = (6000 * draw.random(60_000) ** 2).astype(int)
     frame = pd.DataFrame(
-        {"user": user.astype(str), "y": draw.normal(size=6000)[user] + draw.normal(size=60_000)}
+        {"user": np.char.mod("u%d", user), "y": draw.normal(size=6000)[user] + draw.normal(size=60_000)}
     )
 
     def fit():

@@ -28,7 +28,7 @@ def test_batches_of_long_text_are_bounded(tmp_path, distinct, saved):
 
 def test_scoring_many_classes_takes_few_rows_at_a_time_and_keeps_their_order(cluster, tmp_path, monkeypatch):
     labels = np.arange(1500) % 300
-    frame = pd.DataFrame({"a": labels + 0.1, "y": labels.astype(str)})
+    frame = pd.DataFrame({"a": labels + 0.1, "y": np.char.mod("c%d", labels)})
     settings = {"model": {"rounds": 1, "max_depth": 1}, "importance": {"columns": 0}, "group": False}
     model = tallwide.train(frame, "y", train={"predictors": "all"}, **settings).model
     new, sizes, predict = pd.concat([frame] * 8).assign(row=np.arange(12_000)), [], Ensemble.predict

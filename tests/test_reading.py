@@ -97,7 +97,7 @@ def test_roles(tmp_path):
         same=1, code=[f"u{i}" for i in range(100)], order_id=range(100), count=range(100)
     )
     frame["nest"] = [{"inner": i % 3, "deep": {"er": i % 2}} for i in range(100)]
-    frame["tags"] = [[1, 2]] * 100
+    frame["tags"] = [[1, 2], [3]] * 50
     frame.set_index(pd.Index(np.arange(100)[::-1] ** 2, name="row")).to_parquet(tmp_path / "t.parquet")
     columns = tallwide.inspect(tmp_path, target="y", drop="idle").columns
     assert {it["name"]: it["reason"] or it["role"] for it in columns} == {

@@ -30,7 +30,7 @@ def model(saved):
 
 def test_the_folder_records_its_making(saved):
     manifest = json.loads((saved / "model.json").read_text())
-    assert manifest["format"] == 4 and manifest["settings"]["model"]["rounds"] == 20
+    assert manifest["format"] == 5 and manifest["settings"]["model"]["rounds"] == 20
     assert [file["rows"] for file in manifest["files"]] == [1000, 1000]
     assert "xgboost" in manifest["versions"]
     assert {path.suffix for path in saved.rglob("*") if path.is_file()} == {
@@ -68,8 +68,8 @@ def test_columns_are_matched_by_name(model):
     assert np.isfinite(model.predict(new.assign(colour=np.nan, a=None)).prediction).all()
     with pytest.raises(InputError, match="needs 'b'"):
         model.predict(new.drop(columns="b"))
-    with pytest.raises(InputError, match="'a' held numbers"):
-        model.predict(new.astype({"a": str}))
+    with pytest.raises(InputError, match="'a' must hold numbers"):
+        model.predict(new.assign(a="high"))
 
 
 def test_hive_keys_are_read_as_the_model_knows_them(cluster, tmp_path):
@@ -105,8 +105,8 @@ def test_only_our_own_output_is_replaced(model, tmp_path):
     model.predict(new, out=out)
     with pytest.raises(InputError, match="--overwrite"):
         model.predict(new, out=out)
-    with pytest.raises(InputError, match="held numbers"):
-        model.predict(new.astype({"a": str}), out=out, overwrite=True)
+    with pytest.raises(InputError, match="must hold numbers"):
+        model.predict(new.assign(a="high"), out=out, overwrite=True)
     assert len(pd.read_parquet(out)) == 10
     model.predict(new[:3], out=out, overwrite=True)
     assert len(pd.read_parquet(out)) == 3 and [path.name for path in tmp_path.iterdir()] == ["out"]

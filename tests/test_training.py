@@ -117,7 +117,7 @@ def test_unusable_targets_are_skipped_and_counted():
         with pytest.raises(InputError, match=message):
             tallwide.train(frame.assign(y=target), "y")
     with pytest.raises(InputError, match="more than 500 classes"):
-        tallwide.train(make_frame(600).astype({"y": str}), "y")
+        tallwide.train(make_frame(600).assign(y=lambda it: "n" + it.y.astype(str)), "y")
 
 
 @pytest.mark.parametrize(

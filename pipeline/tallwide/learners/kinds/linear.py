@@ -74,14 +74,15 @@ def fit(context: FitContext) -> FitResult:
     if validation and recipe.outcome.rows <= _PLENTY_OF_ROWS_PER_FEATURE * features:
         over_validation = passes_over(validation, False)
 
-        def path(trial: np.ndarray) -> Iterator[tuple[float, tuple[float, np.ndarray]]]:
+        def path(trial: np.ndarray) -> Iterator[tuple[float, float]]:
             """From the strongest penalty down, each fit starting from the last."""
             for candidate in _PENALTIES:
                 trial = solve(candidate, trial, _PATH_GRADIENT)
-                yield over_validation(partial(_loss_and_gradient, link, trial))[0], (candidate, trial)
+                yield over_validation(partial(_loss_and_gradient, link, trial))[0], candidate
 
-        penalty, coefficients = best_of(path(coefficients), _PATH_GAIN)
+        penalty = best_of(path(coefficients), _PATH_GAIN)
     penalty = 1.0 if penalty is None else penalty
+    # From the constant, as when a plan gives the penalty, so that both end at the same point.
     coefficients = solve(penalty, coefficients)
     spread = np.diag(gram)[:-1] - gram[-1, :-1] ** 2 / gram[-1, -1]
     gains = spread * (coefficients[:-1] ** 2).sum(axis=1)
