@@ -1,4 +1,4 @@
-"""`load`, and a model's `predict` and `evaluate`."""
+"""`load`, and what a model can do with new rows."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +12,13 @@ from tallwide.api.keywords import with_keywords
 from tallwide.api.predicting import predictions_for
 from tallwide.data.io.frames import is_dask
 from tallwide.data.io.source import Source
+from tallwide.errors import InputError
 from tallwide.model import scoring
 from tallwide.model.csv_output import CSV_NAME, write_csv
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.folder import load_model, save_model
 from tallwide.model.jobs import evaluate_source, predict_source
+from tallwide.model.scoring import Scorer
 from tallwide.operations.store import model_folder
 from tallwide.output import Folder
 from tallwide.publishing import writing
@@ -61,13 +63,29 @@ class Model:
         Without it, needs no cluster and returns the kind of frame that it was given, or pandas for a path.
         """
         job = self._job(data, config, settings)
-        keep = ([keep] if isinstance(keep, str) else list(keep)) or job.settings.predict.keep
+        return self._written("predict", Scorer(self._for(job)), job, keep)
+
+    @with_keywords
+    def explain(
+        self, data: Any = None, *, keep: Sequence[str] | str = (), config: Config = None, **settings: Any
+    ) -> Any:
+        """For each row: a baseline, each column's contribution, and the main reasons in words.
+
+        It writes or returns its rows as `predict` does. With `out`, the result has a report too.
+        """
+        from tallwide.explain.explainer import Explainer
+
+        job = self._job(data, config, settings)
+        return self._written("explain", Explainer(self._for(job), job.settings.explain), job, keep)
+
+    def _written(self, command: str, scorer: Scorer, job: Job, keep: Sequence[str] | str) -> Any:
+        kept = ([keep] if isinstance(keep, str) else list(keep)) or job.settings.predict.keep
         if (out := job.out) is None:
-            return predictions_for(self._ensemble, job, keep)
+            return predictions_for(scorer, job, kept)
 
         def written_to(folder: Folder) -> Result:
-            work = partial(predict_source, self._ensemble, keep, folder)
-            return Result("predict", self._run(job, work, keep, with_target=False) | {"out": str(out)})
+            work = partial(predict_source, scorer, kept, folder)
+            return Result(command, self._run(job, work, kept, with_target=False) | {"out": str(out)})
 
         if CSV_NAME.search(out.path) and not out.filesystem.isdir(out.path):
             with writing_file(out, job.settings.overwrite) as path:
@@ -79,7 +97,40 @@ class Model:
             assert folder
             # Parquet readers pass over a name that starts with an underscore.
             folder.write("_result.json", (result := written_to(folder)).to_json())
+            if command == "explain":
+                folder.write("_report.html", result.to_html())
         return result
+
+    @with_keywords
+    def monitor(self, data: Any = None, *, config: Config = None, **settings: Any) -> Result:
+        """Which columns of new rows have moved enough to matter. If they have the target, also the loss."""
+        from tallwide.operations.monitoring import monitor_source
+        from tallwide.operations.reference import Reference
+
+        job = self._job(data, config, settings)
+        if not (saved := self._origin.get("reference")):
+            raise InputError(
+                "This model is from before 0.5, and has no summary of its rows to compare with. "
+                "Train it again; `--config MODEL/plan.toml` gives the same kind of model."
+            )
+        reference = Reference.model_validate_json(saved)
+        with job.output(*self._folders) as folder:
+            work = partial(monitor_source, self._for(job), reference, job.settings)
+            others = [*self._known_columns, *filter(None, [reference.clock])]
+            result = Result("monitor", self._run(job, work, [], with_target=False, others=others))
+            if folder:
+                result.save(folder)
+        return result
+
+    @property
+    def _known_columns(self) -> list[str]:
+        """What lets it know its rows again, and which of them go together."""
+        known = self._ensemble.provenance
+        return [
+            *known.kinds,
+            *(known.grouping.columns if known.grouping else []),
+            *filter(None, [known.time]),
+        ]
 
     @with_keywords
     def evaluate(self, data: Any = None, *, config: Config = None, **settings: Any) -> Result:
@@ -89,10 +140,14 @@ class Model:
             conditions = [*job.settings.data.filter, (trial["treatment"], "==", trial["control"])]
             job = self._job(data, config, {**settings, "data.filter": conditions})
         with job.output(*self._folders) as folder:
-            split, known = job.settings.split, self._ensemble.provenance
-            work = partial(evaluate_source, self._ensemble, split, self.files)
-            grouped = known.grouping.columns if known.grouping else []
-            others = [it for it in (*known.kinds, *grouped, known.time, split.group, split.time) if it]
+            work, split = (
+                partial(evaluate_source, self._for(job), job.settings, self.files),
+                job.settings.split,
+            )
+            others = [
+                *self._known_columns,
+                *(it for it in (split.group, split.time, job.settings.study.segment) if it),
+            ]
             result = Result("evaluate", self._run(job, work, [], with_target=True, others=others))
             if folder:
                 result.save(folder)
@@ -135,6 +190,10 @@ class Model:
             return job.run(work, check, expected, columns)
         check(source := job.open(expected, columns))
         return work(source, None)
+
+    def _for(self, job: Job) -> Ensemble:
+        model, threshold = self._ensemble, job.settings.predict.threshold
+        return replace(model, target=model.target.with_threshold(threshold)) if threshold else model
 
     def _job(self, data: Any, config: Config, settings: Mapping[str, Any]) -> Job:
         """It reads columns as training did."""

@@ -18,6 +18,7 @@ from tallwide.settings.schema import ClusterSettings, Settings
 from tallwide.settings.sources import anchor_paths, job_settings
 
 _CANCEL_SECONDS = 20
+_WITH_A_MODEL = ("predict", "explain", "evaluate", "monitor")
 
 
 @with_keywords
@@ -25,17 +26,17 @@ def submit(config: Config = None, *, detach: bool = False, **settings: Any) -> R
     """Run the job's `command`. With `detach`, leave it running beside the scheduler and return at once."""
     job = job_settings(config, **settings)
     command = job.command or ("retrain" if job.store.path else "train")
-    if command in ("train", "compare", "predict") and not job.out:
+    if command in ("train", "compare", "predict", "explain") and not job.out:
         raise InputError(f"A {command} job needs somewhere to write: set `out`, or pass --out DIR.")
-    if command in ("predict", "evaluate") and not (job.predict.model or job.store.path):
+    if command in _WITH_A_MODEL and not (job.predict.model or job.store.path):
         raise InputError(f"A {command} job needs a model: set predict.model or store.path.")
     if detach:
         return _detach(job, command)
-    if command in ("predict", "evaluate"):
+    if command in _WITH_A_MODEL:
         from tallwide.api.model import load
 
         model = load(str(job.predict.model or job.store.path), storage=job.storage)
-        return (model.predict if command == "predict" else model.evaluate)(config=config, **settings)
+        return getattr(model, command)(config=config, **settings)
     return (ON_A_TABLE | {"retrain": retrain})[command](config=config, **settings)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tallwide.api.job import Config, Job
 from tallwide.api.keywords import with_keywords
+from tallwide.errors import InputError
 from tallwide.output import Folder
 from tallwide.results import Result
 from tallwide.settings.schema import Settings
@@ -59,6 +60,8 @@ def compare(
 
 def _run(command: str, job: Job) -> TrainResult:
     started, settings = time.perf_counter(), job.settings
+    if settings.train.save_predictions and not job.out:
+        raise InputError("train.save_predictions needs a folder to write. Give `out`.")
 
     # The heavy imports come after the cluster's start, and so run beside it.
     def check(source: "Source") -> None:
@@ -66,12 +69,17 @@ def _run(command: str, job: Job) -> TrainResult:
         from tallwide.training.checks import check_job, check_learner
 
         roles = check_job(source, settings, command)
+        if settings.train.save_predictions:
+            from tallwide.data.roles import expand
+
+            expand(source.schema, settings.predict.keep, "predict.keep")
         for candidate in candidates_of(settings) if command == "compare" else []:
             check_learner(candidate.settings, roles)
 
     def work(source: "Source", workers: "Workers") -> tuple["Trained", "Source"]:
         from tallwide.data.prepare import prepare
         from tallwide.experiments.compare import compare
+        from tallwide.operations.reference import with_reference
         from tallwide.training.checks import check_cluster
         from tallwide.training.train import learn_test_rows, train
         from tallwide.uplift.train import train_uplift
@@ -82,6 +90,11 @@ def _run(command: str, job: Job) -> TrainResult:
             trained = compare(prepared, settings, started)
         else:
             trained = (train_uplift if settings.uplift.treatment else train)(prepared, settings)
+        trained = with_reference(trained, prepared, settings)
+        if folder and settings.train.save_predictions:
+            from tallwide.training.test_predictions import save_test_predictions
+
+            save_test_predictions(trained.model, prepared, settings.predict.keep, folder)
         return learn_test_rows(trained, prepared) if settings.train.learn_test_rows else trained, source
 
     with job.output() as folder:
@@ -114,6 +127,7 @@ def save_trained(
         "settings": settings.public(),
         "files": source.files,
         "snapshot": source.snapshot,
+        "reference": trained.reference,
         "plan": trained.plan.to_toml(trained.settings),
     }
     result.model = Model(trained.model, origin, out)

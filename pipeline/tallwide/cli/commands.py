@@ -23,24 +23,24 @@ def dispatch(arguments: Namespace) -> tuple[Result, int]:
         return tallwide.schedule(install=arguments.install, remove=arguments.remove, **options), 0
     settings = job_settings(**options)
     result = _run(arguments, data, options, settings)
+    if result.get("alert"):
+        return result, settings.monitor.exit_code
     return result, settings.retrain.kept_exit_code if result.get("action") == "kept" else 0
 
 
 def _run(arguments: Namespace, data: str | None, options: dict[str, Any], settings: Settings) -> Result:
     command = arguments.command
-    if command in ("train", "compare", "predict") and not settings.out:
-        raise InputError(
-            f"Say where to write the {'predictions' if command == 'predict' else 'model'} with --out DIR."
-        )
+    written = {"train": "model", "compare": "model", "predict": "predictions", "explain": "explanations"}
+    if command in written and not settings.out:
+        raise InputError(f"Say where to write the {written[command]} with --out DIR.")
     if command == "demo":
         from tallwide.demo import demo
 
         return demo(**options)
-    if command in ("predict", "evaluate"):
+    if command in ("predict", "explain", "evaluate", "monitor"):
         model = tallwide.load(arguments.model_path, storage=settings.storage)
-        if command == "predict":
-            return model.predict(data, keep=arguments.keep, **options)
-        return model.evaluate(data, **options)
+        kept = {"keep": arguments.keep} if "keep" in arguments else {}
+        return getattr(model, command)(data, **kept, **options)
     if command == "submit":
         return tallwide.submit(detach=arguments.detach, **options)
     if command == "jobs":

@@ -17,10 +17,21 @@ def build_parser() -> argparse.ArgumentParser:
     _command(commands, "train", "train a model, test it and save it", "data")
     _command(commands, "compare", "choose among learners by resampling, and save the winner", "data")
     predict = _command(commands, "predict", "write a prediction for each row", "model_path", "data")
-    predict.add_argument(
-        "--keep", action="append", default=[], metavar="COLUMN", help="copy a column to the output (repeats)"
+    explain = _command(
+        commands, "explain", "write each row's contributions and reasons", "model_path", "data"
     )
+    for each in (predict, explain):
+        each.add_argument(
+            "--keep",
+            action="append",
+            default=[],
+            metavar="COLUMN",
+            help="copy a column to the output (repeats)",
+        )
     _command(commands, "evaluate", "measure a model on rows that have the target", "model_path", "data")
+    _command(
+        commands, "monitor", "report drift in new rows, with or without the target", "model_path", "data"
+    )
     study = commands.add_parser("study", help="measure what limits the model")
     studies = study.add_subparsers(dest="study", metavar="STUDY", required=True)
     _command(studies, "size", "would more rows or more predictors help?", "data")

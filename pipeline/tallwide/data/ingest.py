@@ -12,6 +12,7 @@ from tallwide.data.batch import Columns, transposed
 from tallwide.data.identity import content_hashes
 from tallwide.data.io.source import Partition
 from tallwide.data.labels import are_listed
+from tallwide.data.row_sample import RowSample
 from tallwide.data.schema import Kind, kind_of
 from tallwide.data.values import has_value, is_null, to_values
 from tallwide.errors import InputError
@@ -20,6 +21,7 @@ from tallwide.settings.schema import Settings
 from tallwide.summaries import merge
 
 MAX_CLASSES = 500
+_EXAMPLES, _EXAMPLE_CELLS = 1_000, 50_000
 _LARGEST_TARGET = 1e75
 """Intervals need the fourth power of an error."""
 
@@ -49,6 +51,8 @@ class IngestSummary:
     """Of the skipped rows, those whose class is not in `data.classes`."""
     scratch_bytes: int = 0
     distinct: dict[str, Distinct] = field(default_factory=dict)
+    examples: RowSample | None = None
+    """Of the categories."""
 
 
 class StoredPartition:
@@ -58,11 +62,12 @@ class StoredPartition:
     """
 
     def __init__(self) -> None:
-        self.spilled = SpillFile()
+        self.spilled, self.number = SpillFile(), 0
         self.layouts: list[dict[str, list[str]]] = []
         self.ingested = IngestSummary()
 
-    def append(self, columns: Columns, hashes: np.ndarray) -> None:
+    def append(self, columns: Columns, hashes: np.ndarray, positions: np.ndarray | None = None) -> None:
+        """`positions` are the rows' places in the partition."""
         chunk = len(self.layouts)
         order = np.argsort(hashes)
         layout: dict[str, list[str]] = {}
@@ -71,6 +76,8 @@ class StoredPartition:
         for dtype, names in layout.items():
             self.spilled[chunk, dtype] = transposed(np.stack([columns[name] for name in names]))[order]
         self.spilled[chunk, "hashes"] = hashes[order]
+        if positions is not None:
+            self.spilled[chunk, "positions"] = positions[order]
         self.layouts.append(self.layouts[-1] if self.layouts and self.layouts[-1] == layout else layout)
 
     def hashes(self, chunk: int) -> np.ndarray:
@@ -95,9 +102,10 @@ def ingest(
     stored = StoredPartition()
     target, split = settings.data.target, settings.split
     named = [name for name in kinds if name in (target, settings.study.segment) or kinds[name] == "text"]
+    categories, passed = [name for name in kinds if kinds[name] == "text"], 0
     for table in partition.tables(payloads):
         columns = {name: to_values(table[name], kind) for name, kind in kinds.items()}
-        usable = usable_rows(columns, str(target), settings.data.weight)
+        usable = usable_rows(columns, str(target), settings.data.weight, settings.data.exposure)
         if settings.data.classes:
             listed = are_listed(table[target], settings.data.classes).to_numpy()
             stored.ingested.unlisted += int((usable & ~listed).sum())
@@ -118,28 +126,41 @@ def ingest(
         named = [name for name in named if distinct[name].values is not None]
         stored.ingested = merge(stored.ingested, IngestSummary(rows, len(usable) - rows, distinct=distinct))
         if len(table):
-            stored.append(columns, content_hashes(columns, settings.seed))
+            hashes = content_hashes(columns, settings.seed)
+            stored.append(
+                columns, hashes, passed + np.flatnonzero(kept) if settings.train.save_predictions else None
+            )
+            if categories:
+                examples = RowSample.of(
+                    hashes, table.select(categories), min(_EXAMPLES, _EXAMPLE_CELLS // len(categories))
+                )
+                stored.ingested.examples = merge(stored.ingested.examples, examples)
+        passed += len(usable)
     stored.ingested.scratch_bytes = stored.spilled.nbytes_on_disk
     return stored
 
 
-def usable_rows(columns: Columns, target: str, weight: str | None) -> np.ndarray:
-    """Rows that have a target. Their weights are checked on the way."""
+def usable_rows(columns: Columns, target: str, weight: str | None, exposure: str | None) -> np.ndarray:
+    """Rows that have a target. Their weights and exposures are checked on the way."""
     usable = has_value(columns[target])
     if (largest := float(np.abs(columns[target]).max(where=usable, initial=0))) > _LARGEST_TARGET:
         raise InputError(
             f"The target {target!r} holds {largest:.3g}, and the limit is {_LARGEST_TARGET:g}. "
             "Rescale it, or leave such rows out with --filter."
         )
-    if weight:
-        weights = columns[weight][usable]
-        if len(bad := weights[~(np.isfinite(weights) & (weights >= 0))]):
-            seen = "a null" if np.isnan(bad[0]) else str(bad[0])
-            raise InputError(
-                f"The weight column {weight!r} holds {seen}. Weights must be finite and 0 or more."
-            )
-        usable &= columns[weight] > 0
+    for what, name in (("weight", weight), ("exposure", exposure)):
+        if name:
+            check_not_negative(what, name, columns[name][usable])
+            usable &= columns[name] > 0
     return usable
+
+
+def check_not_negative(what: str, name: str, values: np.ndarray) -> None:
+    if len(bad := values[~(np.isfinite(values) & (values >= 0))]):
+        seen = "a null" if np.isnan(bad[0]) else str(bad[0])
+        raise InputError(
+            f"The {what} column {name!r} holds {seen}. {what.title()}s must be finite and 0 or more."
+        )
 
 
 def _is_test(name: str, column: pa.ChunkedArray) -> np.ndarray:

@@ -16,14 +16,14 @@ from tallwide.data.dataset import ClusterDataset
 from tallwide.data.entities import Grouping
 from tallwide.data.examine import TableFacts, count_labels, examine
 from tallwide.data.ingest import IngestSummary, ingest
-from tallwide.data.io.source import Source
+from tallwide.data.io.source import Partition, Source
 from tallwide.data.keyed import KeyedRows
 from tallwide.data.labels import label_names, with_listed
 from tallwide.data.roles import Roles, assign_roles, predictor_groups
+from tallwide.data.row_sample import names_by_hash
 from tallwide.data.split import Splitter, TimeCut
 from tallwide.data.target import Target, with_event_last
 from tallwide.data.task import stated_task
-from tallwide.data.values import to_values
 from tallwide.errors import InputError, listing, suggestion
 from tallwide.execution.workers import Workers
 from tallwide.hashing import KEY_SPACE
@@ -48,6 +48,8 @@ class PreparedTable:
     repeats: float
     """The share of rows that are exact copies of another."""
     notes: list[str]
+    partitions: list[tuple[Partition, str]]
+    """As the source was read, each with its worker."""
 
     @cached_property
     def fingerprint(self) -> tuple[int, int]:
@@ -59,11 +61,11 @@ class PreparedTable:
     def level_names(self, column: str) -> dict[int, str]:
         """The text behind each hash, for a column with few enough levels to list."""
         distinct = self.ingested.distinct.get(column)
-        if distinct is None or distinct.values is None:
-            return {}
-        return dict(
-            zip(to_values(distinct.values, "text").tolist(), label_names(distinct.values), strict=True)
-        )
+        return {} if distinct is None or distinct.values is None else names_by_hash(distinct.values)
+
+    def common_level_names(self, column: str) -> dict[int, str]:
+        examples = self.ingested.examples
+        return self.level_names(column) or (examples.level_names(column) if examples else {})
 
 
 def check_roles(source: Source, settings: Settings) -> Roles:
@@ -96,7 +98,7 @@ def prepare(
 ) -> PreparedTable:
     roles = check_roles(source, settings)
     name, split = str(settings.data.target), settings.split
-    held, ingested = _ingest(source, roles, settings, workers)
+    held, ingested, partitions = _ingest(source, roles, settings, workers)
     if not ingested.rows:
         why = (
             f"all {ingested.skipped:,} lack a usable {name!r}"
@@ -134,7 +136,9 @@ def prepare(
         )
     if ingested.unlisted:
         notes.append(f"Skipped {ingested.unlisted:,} rows whose {name!r} is not one of the model's classes.")
-    return PreparedTable(source, roles, target, dataset, ingested, splitter, found, keyed.repeats, notes)
+    return PreparedTable(
+        source, roles, target, dataset, ingested, splitter, found, keyed.repeats, notes, partitions
+    )
 
 
 def _target(dataset: ClusterDataset, roles: Roles, labels: pa.Array | None, settings: Settings) -> Target:
@@ -151,12 +155,12 @@ def _target(dataset: ClusterDataset, roles: Roles, labels: pa.Array | None, sett
     order = with_event_last(name, classes, rows, data.event if response is None else response)
     rows = [rows[index] for index in order]
     target = Target.of(name, roles.kinds[name], data.weight, classes.take(order) if order else None)
-    return target.judged_by(settings.loss, rows).model_copy(update={"serial": bool(settings.split.time)})
+    return target.for_job(settings, rows).model_copy(update={"serial": bool(settings.split.time)})
 
 
 def _ingest(
     source: Source, roles: Roles, settings: Settings, workers: Workers
-) -> tuple[ClusterDataset, IngestSummary]:
+) -> tuple[ClusterDataset, IngestSummary, list[tuple[Partition, str]]]:
     partitions = source.partitions(list(roles.kinds), workers.threads)
     homes = workers.spread([partition.rows for partition in partitions])
     if not source.filters:
@@ -172,9 +176,12 @@ def _ingest(
     ingested = merge_all(
         workers.results([workers.submit(attrgetter("ingested"), it, on=home) for home, it in read])
     )
-    return ClusterDataset(
-        workers, {home: workers.submit(dict, own, on=home) for home, own in stored.items()}
-    ), ingested
+    held = {home: workers.submit(dict, own, on=home) for home, own in stored.items()}
+    return (
+        ClusterDataset(workers, held),
+        ingested,
+        [(it, home) for it, (home, _) in zip(partitions, read, strict=True)],
+    )
 
 
 def _check_scratch(source: Source, roles: Roles, workers: Workers, shares: list[tuple[str, int]]) -> None:

@@ -31,6 +31,7 @@ def assign_roles(schema: Schema, settings: Settings) -> Roles:
     special = {
         "target": ("data.target", data.target),
         "weight": ("data.weight", data.weight),
+        "exposure": ("data.exposure", data.exposure),
         "split": ("split.column", split.column),
         "group": ("split.group", split.group or None),
         "time": ("split.time", split.time),
@@ -68,6 +69,11 @@ def assign_roles(schema: Schema, settings: Settings) -> Roles:
         schema.require(value, "loss.value")
         _check_kind("value", "loss.value", value, schema.kind(value))
         role[value] = "value" if role[value] == "dropped" else role[value]
+
+    if segment := settings.study.segment:
+        schema.require(segment, "study.segment")
+        _check_kind("group", "study.segment", segment, schema.kind(segment))
+        role[segment] = "segment" if role[segment] in ("dropped", "left out") else role[segment]
 
     kinds = {name: schema.kind(name) for name in role if role[name] not in ("dropped", "left out")}
     categories = {*expand(schema, data.categorical, "data.categorical"), *schema.categories}
@@ -128,6 +134,7 @@ def _check_kind(purpose: str, setting: str, column: str, kind: Kind) -> None:
     allowed = {
         "target": ("number", "text"),
         "weight": ("number",),
+        "exposure": ("number",),
         "split": ("text",),
         "group": ("number", "text", "time"),
         "time": ("number", "time"),

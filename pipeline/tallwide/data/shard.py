@@ -76,6 +76,15 @@ class Shard:
     def batches(self, selection: Selection, columns: Sequence[str]) -> Iterator[Batch]:
         return coalesce(self._slices(selection, columns), batch_rows(len(columns)) // 2)
 
+    def positions_in(self, number: int, selection: Selection) -> Iterator[np.ndarray]:
+        """Where these rows are in one of the source's partitions, if that was recorded."""
+        for position, (stored, chunk) in enumerate(self.chunks):
+            if stored.number == number:
+                chosen = selection.positions(
+                    self.index[position, "keys"], self.index[position, "coordinates"]
+                )
+                yield stored.spilled[chunk, "positions"][self.index[position, "rows"][chosen]]
+
     def _slices(self, selection: Selection, columns: Sequence[str]) -> Iterator[Batch]:
         for position in range(len(self.chunks)):
             if len(
@@ -103,4 +112,5 @@ def _keyed(
     for number, hashes in numbered_hashes(partitions):
         partition, chunk = divmod(number, _CHUNKS_PER_PARTITION)
         stored = partitions[partition]
+        stored.number = partition
         yield stored, chunk, stored.read(chunk, splitter.columns), row_keys(number, hashes, duplicates)

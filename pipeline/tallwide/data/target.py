@@ -15,9 +15,18 @@ from tallwide.data.labels import label_names, label_position
 from tallwide.data.schema import Kind, kind_of
 from tallwide.data.values import to_values
 from tallwide.errors import InputError, listing
-from tallwide.settings.schema import LossSettings, Task
+from tallwide.settings.losses import (
+    AREAS,
+    FOR_CLASSES,
+    deviance_name,
+    fitted_power,
+    job_metric,
+    metric_parameter,
+)
+from tallwide.settings.schema import Settings, Task
 
 _AFFIRMATIVE = ("yes", "y", "true", "t", "1")
+_MOST_CLASSES_FOR_AREAS = 12
 
 
 class Target(BaseModel, frozen=True):
@@ -28,7 +37,13 @@ class Target(BaseModel, frozen=True):
     """The classes as an Arrow stream in base 64, which keeps any type exactly. Of two, the event is last."""
     metric: str | None = None
     """What the job judges by, if not RMSE or log loss."""
+    parameter: float | None = None
+    """That deviance's power, or the pinball's quantile."""
     costs: Costs | None = None
+    threshold: float | None = None
+    exposure: str | None = None
+    power: float | None = None
+    """Of the deviance that boosting and linear models minimise, with a log link."""
     serial: bool = False
     """Coordinates follow time, and the errors of rows that are close in time may go together."""
 
@@ -42,24 +57,42 @@ class Target(BaseModel, frozen=True):
             writer.write_table(table)
         return cls(name=name, kind=kind, weight=weight, labels=base64.b64encode(sink.getvalue()).decode())
 
-    def judged_by(self, loss: LossSettings, class_rows: list[int]) -> "Target":
+    def for_job(self, settings: Settings, class_rows: list[int]) -> "Target":
+        loss, metric, exposure = settings.loss, job_metric(settings), settings.data.exposure
         priced = bool(loss.costs or loss.profits or loss.value)
-        if (priced or loss.metric) and (loss.metric in ("rmse", "mae")) == bool(class_rows):
+        if (priced or metric) and (priced or metric in FOR_CLASSES) != bool(class_rows):
+            what = "data.exposure does" if exposure and class_rows else "The [loss] settings do"
+            raise InputError(f"{what} not suit {self.task}, which is the task for {self.name!r}.")
+        if metric in AREAS and len(class_rows) > _MOST_CLASSES_FOR_AREAS:
+            raise InputError(f"loss.metric = {metric!r} takes up to {_MOST_CLASSES_FOR_AREAS} classes.")
+        if metric == "pinball" and exposure:
             raise InputError(
-                f"The [loss] settings do not suit {self.task}, which is the task for {self.name!r}."
+                "A quantile is not in proportion to data.exposure. Make that column a predictor."
             )
-        if not priced:
-            return self.model_copy(
-                update={"metric": loss.metric if loss.metric in ("mae", "error_rate") else None}
+        found: dict[str, Any] = {
+            "exposure": exposure,
+            "power": fitted_power(settings),
+            "metric": None if metric in ("rmse", "log_loss") else metric,
+            "parameter": metric_parameter(metric, settings),
+        }
+        if priced:
+            costs = Costs.of(loss, self.class_names, int(np.argmax(class_rows)))
+            plain = not costs.as_profit and min(np.min(costs.fixed), np.min(costs.per_value)) >= 0
+            found |= {"metric": "cost" if plain else "regret", "costs": costs}
+        return self.model_copy(update=found).with_threshold(settings.predict.threshold)
+
+    def with_threshold(self, threshold: float | None) -> "Target":
+        if threshold and len(self.classes) != 2:
+            raise InputError(
+                f"predict.threshold needs two classes, and {self.name!r} has {len(self.classes) or 'none'}."
             )
-        costs = Costs.of(loss, self.class_names, int(np.argmax(class_rows)))
-        plain = not costs.as_profit and min(np.min(costs.fixed), np.min(costs.per_value)) >= 0
-        return self.model_copy(update={"metric": "cost" if plain else "regret", "costs": costs})
+        return self.model_copy(update={"threshold": threshold or self.threshold})
 
     @property
     def plain(self) -> "Target":
-        """Judged by RMSE or log loss, which tell small differences apart on fewer rows."""
-        return self.model_copy(update={"metric": None, "costs": None})
+        """Judged by the smooth loss that is fitted, which tells small differences apart on fewer rows."""
+        metric = self.power and deviance_name(self.power)
+        return self.model_copy(update={"metric": metric, "parameter": self.power, "costs": None})
 
     @property
     def loss_name(self) -> str:
@@ -75,7 +108,7 @@ class Target(BaseModel, frozen=True):
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in (self.name, self.weight, self.value) if name]
+        return [name for name in (self.name, self.weight, self.exposure, self.value) if name]
 
     @cached_property
     def classes(self) -> pa.Array:
@@ -115,11 +148,27 @@ class Target(BaseModel, frozen=True):
         return np.where(self.class_values[nearest] == values, nearest, -1)
 
     def choices(self, probabilities: np.ndarray, columns: Columns) -> np.ndarray:
-        """The class to predict: the cheapest on average, or else the likeliest."""
+        """The class to predict: by the threshold, or the cheapest on average, or else the likeliest."""
+        if self.threshold:
+            return (probabilities[:, 1] >= self.threshold).astype(np.intp)
         return self.costs.cheapest(probabilities, columns) if self.costs else probabilities.argmax(axis=1)
 
     def weights(self, columns: Columns) -> np.ndarray:
         return columns[self.weight].astype(np.float64) if self.weight else np.ones(len(columns[self.name]))
+
+    def rates(self, columns: Columns) -> np.ndarray:
+        """What a learner fits: the outcomes, for each unit of any exposure."""
+        return self.outcomes(columns) / columns[self.exposure] if self.exposure else self.outcomes(columns)
+
+    def rate_weights(self, columns: Columns) -> np.ndarray:
+        """With these, fitting `rates` is exactly fitting the outcomes with a log offset for exposure."""
+        if not self.exposure:
+            return self.weights(columns)
+        return self.weights(columns) * columns[self.exposure].astype(np.float64) ** (2 - (self.power or 1))
+
+    def exposed(self, rates: np.ndarray, columns: Columns) -> np.ndarray:
+        """From a learner's predictions, or one for every row, to the expected outcomes."""
+        return rates * columns[self.exposure].astype(np.float64)[:, None] if self.exposure else rates
 
 
 def with_event_last(name: str, classes: pa.Array, rows: list[int], event: str | bool | None) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 from tallwide.data.batch import Columns
 from tallwide.data.values import is_null, ranks
 from tallwide.errors import InputError
+from tallwide.settings.losses import DEVIANCES, job_metric, objective_name
 from tallwide.settings.schema import Settings, Task
 
 _FEW_VALUES, _MANY_CLASSES = 10, 40
@@ -22,11 +23,12 @@ FitSpec = Literal["ordered", "unordered", "unknown"]
 def stated_task(settings: Settings) -> Task | None:
     """What the job says, outright or through a setting that suits only one."""
     data, loss = settings.data, settings.loss
-    objective = settings.model.objective or settings.model.params.get("objective")
     if data.task:
         return data.task
-    if objective:
-        return "classification" if str(objective).startswith(("binary:", "multi:")) else "regression"
+    if objective := objective_name(settings.model):
+        return "classification" if objective.startswith(("binary:", "multi:")) else "regression"
+    if data.exposure or job_metric(settings) in (*DEVIANCES, "pinball"):
+        return "regression"
     return "classification" if data.classes or loss.costs or loss.profits else None
 
 

@@ -62,6 +62,19 @@ def local_times(microseconds: np.ndarray, zone: str | None) -> pa.Array:
     return pc.local_timestamp(times) if zone else times
 
 
+def value_text(value: float, kind: Kind, zone: str | None = None) -> str:
+    """A number or a time, for a reader."""
+    if np.isnan(value):
+        return "null"
+    if kind == "time" and np.isfinite(value):
+        return str(local_times(np.array([value], np.float64), zone).cast(pa.string())[0])[:19].removesuffix(
+            " 00:00:00"
+        )
+    return (
+        f"{value:.0f}" if abs(value) < 1e18 and (value == int(value) or abs(value) >= 1e5) else f"{value:.5g}"
+    )
+
+
 def _hash_text(column: pa.Array) -> np.ndarray:
     encoded = pc.dictionary_encode(column)
     levels = encoded.dictionary.cast(pa.large_binary()).to_pylist()

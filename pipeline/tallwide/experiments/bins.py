@@ -77,6 +77,8 @@ class _Binning:
 
 def study_bins(prepared: PreparedTable, settings: Settings, started: float) -> dict[str, Any]:
     target, dataset, study = prepared.target, prepared.dataset, settings.study
+    if target.exposure:
+        raise InputError("Classes have no exposure. For this study, make that column a predictor.")
     runner = TrialRunner(prepared, settings, "bins", started, target.columns)
     values = dataset.on_sample(partial(_outcomes, target), NOT_TEST, target.columns, _SAMPLE_ROWS)
     cut = float(values.mean()) if study.cut is None else study.cut

@@ -38,6 +38,11 @@ class _Point:
 
 def study_noise(prepared: PreparedTable, settings: Settings, started: float) -> dict[str, Any]:
     study, dataset = settings.study, prepared.dataset
+    if prepared.target.exposure or (study.on == "outcome" and prepared.target.power):
+        raise InputError(
+            "Noise on the outcome would make counts and amounts negative, and the noise floor allows for no "
+            "exposure. Run this study with RMSE, and with any exposure as a predictor."
+        )
     holdout = Holdout(prepared, settings, "noise", started)
     size, kinds = min(holdout.available, study.max_rows or _DEFAULT_ROWS), holdout.kinds(_PANEL)
     sample = dataset.on_sample(lambda it: it, holdout.spec.rows, holdout.spec.columns, _DONOR_ROWS)
@@ -63,7 +68,7 @@ def study_noise(prepared: PreparedTable, settings: Settings, started: float) -> 
             )
             if it.where in ("both", study.on) and not it.augmented:
                 by_level[kind, it.level] = scores
-    as_given = [holdout.results[it.name].scores[0].plain for it in clean if it.name in holdout.results]
+    as_given = [holdout.results[it.name].scores[0].default for it in clean if it.name in holdout.results]
     floor = noise_floor(holdout, min(as_given, key=lambda it: it.loss.value, default=None))
     return holdout.finish() | {
         "on": study.on,
@@ -153,7 +158,7 @@ def _catching_up(scores: dict[tuple[str, float], Scores]) -> dict[str, Any] | No
 
 def _fit_quality(scores: Scores) -> dict[str, float]:
     name = "r2" if scores.is_regression else "accuracy"
-    return {name: scores.metrics()[name][0].value}
+    return {name: scores.default.metrics()[name][0].value}
 
 
 def _distinct(levels: list[float]) -> list[float]:

@@ -12,6 +12,7 @@ from tallwide.experiments.holdout import Holdout
 from tallwide.experiments.size_verdict import Point
 from tallwide.metrics.own import own_losses
 from tallwide.metrics.scores import row_losses
+from tallwide.settings.losses import AREAS
 from tallwide.summaries import Grouped, merge_all
 
 _MOST_SEGMENTS = 50
@@ -20,7 +21,7 @@ _MOST_SEGMENTS = 50
 def segment_losses(target: Target, segment: str, predictions: np.ndarray, batch: Batch) -> dict[str, Any]:
     """The weight and the summed loss of each segment's rows, by the hash of its value."""
     weights = target.weights(batch.columns)
-    if target.metric:
+    if target.metric not in (None, *AREAS):
         losses = own_losses(target, predictions, predictions[0], batch.columns)[0]
     else:
         losses = row_losses(predictions, target.outcomes(batch.columns))

@@ -15,8 +15,10 @@ from tallwide.execution.checkpoints import Checkpoints
 from tallwide.fitting.crosses import with_crosses
 from tallwide.learners import constant, learner
 from tallwide.learners.base import Encoder, FitContext, FitSpec
+from tallwide.metrics.own import check_outcomes
 from tallwide.model.ensemble import Ensemble, Member
 from tallwide.preprocess.learn import learn_recipe
+from tallwide.settings.losses import fitted_power, objective_name
 from tallwide.summaries import merge_all
 
 
@@ -33,6 +35,10 @@ class Fit:
     """For each member, the `model` settings that its validation rows chose."""
     held_out: list[tuple[Ensemble, Selection]] = field(default_factory=list)
     """Models of this spec, each with rows that it did not learn."""
+
+    @property
+    def by_gain(self) -> list[str]:
+        return sorted(self.model.predictors, key=lambda name: -self.gains[name])
 
     @classmethod
     def averaging(cls, fits: Sequence["Fit"]) -> "Fit":
@@ -57,10 +63,14 @@ def fit_single(
 ) -> Fit:
     settings, model = spec.settings, spec.settings.model
     deadline, chosen = time.monotonic() + (settings.train.max_seconds or math.inf), learner(model.kind)
+    if objective_name(model):
+        # A candidate may minimise another loss than the job is judged by.
+        spec = replace(spec, target=spec.target.model_copy(update={"power": fitted_power(settings)}))
     steps = chosen.steps(settings.preprocess.steps)
     recipe, noise = learn_recipe(
         dataset, spec.rows, spec.predictors, spec.target, settings, steps, chosen.for_trees
     )
+    check_outcomes(spec.target.plain, recipe.outcome.low)
     recipe = with_crosses(spec, Encoder(recipe, spec.target, noise), dataset)
     if not (spec.validation and chosen.validates(model) and dataset.count(spec.validation)):
         spec = replace(spec, validation=None)

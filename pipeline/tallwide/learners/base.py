@@ -100,7 +100,10 @@ class Encoder:
         unit = self.recipe.outcome.mean_weight * (1 + self.noise.copies * training)
         size = batch_rows(len(self.recipe.feature_columns) // 2, len(self.target.classes))
         for batch in (it for whole in shard.batches(rows, self.columns) for it in whole.slices(size)):
-            outcomes, weights = self.target.outcomes(batch.columns), self.target.weights(batch.columns) / unit
+            outcomes, weights = (
+                self.target.rates(batch.columns),
+                self.target.rate_weights(batch.columns) / unit,
+            )
             folds = fold_keys(batch) if training else None
             for version in self.noise.versions(batch) if training else [batch]:
                 features = self.recipe.encode(version.columns, len(version), folds)

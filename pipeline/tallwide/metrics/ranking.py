@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from tallwide.summaries import Grouped, merge
 _EXACT_SCORES = 400_000
 _STEPS_PER_LOGIT = 8_192
 _BINS, _MOST_BINNED_CLASSES = 64, 30
+_CURVE_POINTS = 50
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
@@ -42,12 +44,9 @@ class Ranking:
         usual: float,
         classes: int,
     ) -> "Ranking":
-        """`usual` is the class's constant probability, around which the bins are finest."""
         amounts, binned = [weights * hits, weights * ~hits, hits], None
         if classes <= _MOST_BINNED_CLASSES:
-            offsets = _logits(probabilities) - _logits(np.array(usual))
-            bins = (_BINS / 2 + _BINS / 11 * np.arcsinh(8 * offsets)).clip(0, _BINS - 1).astype(np.intp)
-            binned = np.bincount((bins + _BINS * ~hits) * BUCKETS + buckets, weights, 2 * _BINS * BUCKETS)
+            binned = binned_weights(probabilities, hits, weights, buckets, usual, _BINS)
         return cls(Grouped.of(probabilities, amounts), classes, binned)._bounded()
 
     def merged(self, other: "Ranking") -> "Ranking":
@@ -80,7 +79,7 @@ class Ranking:
         beaten = np.cumsum(negatives) - negatives / 2
         beating = 1 - np.cumsum(positives) + positives / 2
         area = float(positives @ beaten)
-        if (margin := self._margin(_binned_auc)) > 0:
+        if (margin := self._margin(binned_auc)) > 0:
             return bounded(area, margin, 0, 1)
         hits = self.counts.sums[2].sum()
         variance = positives @ (beaten - area) ** 2 / hits + negatives @ (beating - area) ** 2 / (rows - hits)
@@ -90,7 +89,7 @@ class Ranking:
         """Its interval is at least the binomial one on the number of positives (Boyd, Eng and Page, 2013)."""
         positives, negatives, hits = self.counts.sums[:, ::-1]
         precision = np.cumsum(positives) / np.cumsum(positives + negatives)
-        value, margin = float(precision @ positives / positives.sum()), self._margin(_binned_precision)
+        value, margin = float(precision @ positives / positives.sum()), self._margin(binned_precision)
         return share_within(value, margin, hits.sum() * (1 if margin > 0 else effective))
 
     def _margin(self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> float:
@@ -110,10 +109,41 @@ class Ranking:
             for share, it in zip(_SHARES, found, strict=True)
         ]
 
+    def at_thresholds(self, thresholds: np.ndarray, rows: float, effective: float) -> list[dict[str, Any]]:
+        """If the class is predicted from each probability up. `effective` is as for `auc`."""
+        above = np.c_[self.counts.sums[:, ::-1].cumsum(axis=1)[:, ::-1], np.zeros(3)]
+        (positives, negatives, hits), entries = above[:, 0], []
+        for threshold, (found, false, _) in zip(
+            thresholds, above[:, self._scores.searchsorted(thresholds)].T, strict=True
+        ):
+            called = (found + false) / (positives + negatives)
+            shares = {
+                "recall": proportion(found / positives, hits * effective),
+                "false_positive_rate": proportion(false / negatives, (rows - hits) * effective),
+                "precision": proportion(found / (found + false), called * rows * effective)
+                if called
+                else None,
+            }
+            entries.append(
+                {"threshold": threshold, "predicted": called}
+                | {name: it and it._asdict() for name, it in shares.items()}
+            )
+        return entries
+
+    def spread_thresholds(self) -> np.ndarray:
+        """Falling, and close enough together to draw the curves."""
+        mass = (self.counts.sums[:2] / self.counts.sums[:2].sum(axis=1, keepdims=True)).mean(axis=0).cumsum()
+        shares = 1 - np.linspace(0, 1, _CURVE_POINTS)[1:] ** 1.5
+        return np.unique(self._scores[mass.searchsorted(shares).clip(max=len(mass) - 1)])[::-1]
+
+    @property
+    def _scores(self) -> np.ndarray:
+        keys = self.counts.keys
+        return 1 / (1 + np.exp(-keys * self.classes / _STEPS_PER_LOGIT)) if self.rounded else keys
+
     def calibration(self) -> list[dict[str, float]]:
         """Predicted against observed, in bins that are finer where the class is dense."""
-        keys, (positives, negatives, hits) = self.counts.keys, self.counts.sums
-        predicted = 1 / (1 + np.exp(-keys * self.classes / _STEPS_PER_LOGIT)) if self.rounded else keys
+        predicted, (positives, negatives, hits) = self._scores, self.counts.sums
         weights = positives + negatives
         mass = weights / weights.sum() + weights * predicted / (weights @ predicted or 1)
         bins = np.unique(((mass.cumsum() - mass / 2) * 5).astype(int), return_inverse=True)[1]
@@ -127,17 +157,31 @@ class Ranking:
         ]
 
 
+def binned_weights(
+    probabilities: np.ndarray,
+    hits: np.ndarray,
+    weights: np.ndarray,
+    buckets: np.ndarray,
+    usual: float,
+    count: int,
+) -> np.ndarray:
+    """By side, bin and bucket. `usual` is the class's constant probability, around which bins are finest."""
+    offsets = _logits(probabilities) - _logits(np.array(usual))
+    bins = (count / 2 + count / 11 * np.arcsinh(8 * offsets)).clip(0, count - 1).astype(np.intp)
+    return np.bincount((bins + count * ~hits) * BUCKETS + buckets, weights, 2 * count * BUCKETS)
+
+
 def _logits(probabilities: np.ndarray) -> np.ndarray:
     inside = probabilities.clip(1e-16, 1 - 1e-16)
     return np.log(inside / (1 - inside))
 
 
-def _binned_auc(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+def binned_auc(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
     """Each has a row for each bin, and a column for each estimate."""
     beaten = negatives.cumsum(axis=0) - negatives / 2
     return (positives * beaten).sum(axis=0) / (positives.sum(axis=0) * negatives.sum(axis=0))
 
 
-def _binned_precision(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+def binned_precision(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
     found, called = (it[::-1].cumsum(axis=0) for it in (positives, positives + negatives))
     return (positives[::-1] * found / np.maximum(called, 1e-300)).sum(axis=0) / found[-1]

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tallwide.metrics.areas import area_loss, area_sums, unranked
 from tallwide.metrics.estimate import BUCKETS, NORMAL_95, Estimate, bounded, jackknife, positive, share_within
 from tallwide.metrics.ranking import Ranking
+from tallwide.settings.losses import AREAS, DEVIANCES
 
 _LEAST_PROBABILITY = np.finfo(np.float64).eps
 _WEIGHT, _LOSS, _CONSTANT_LOSS, _SQUARED_LOSS = range(4)
@@ -48,12 +50,19 @@ class Scores:
         buckets: np.ndarray,
         ranked: bool = True,
         guesses: np.ndarray | None = None,
-        own: Mapping[str, list[np.ndarray]] | None = None,
+        own: Mapping[str, list[np.ndarray] | None] | None = None,
     ) -> "Scores":
+        """`constant` may have a row for each row. In `own`, an area has no losses."""
+
         def by_bucket(values: Any) -> np.ndarray:
             return np.bincount(buckets, weights * values, BUCKETS)
 
-        named = {name: np.array([by_bucket(it) for it in (1, *rows)]) for name, rows in (own or {}).items()}
+        named = {
+            name: area_sums(predictions, constant, outcomes, weights, buckets)
+            if rows is None
+            else np.array([by_bucket(it) for it in (1, *rows)])
+            for name, rows in (own or {}).items()
+        }
         losses = row_losses(predictions, outcomes)
         quantities = [
             1,
@@ -61,9 +70,9 @@ class Scores:
             row_losses(np.broadcast_to(constant, predictions.shape), outcomes),
             losses**2,
         ]
-        classes = len(constant)
+        classes = constant.shape[-1]
         if classes == 1:
-            offsets = outcomes - constant[0]
+            offsets = outcomes - constant[..., 0]
             quantities += [np.abs(predictions[:, 0] - outcomes), np.abs(offsets), offsets]
             return cls(len(outcomes), np.array([by_bucket(each) for each in quantities]), {}, named)
         guesses = predictions.argmax(axis=1) if guesses is None else guesses
@@ -92,9 +101,14 @@ class Scores:
         return int(np.count_nonzero(self.sums[_WEIGHT]))
 
     @property
-    def plain(self) -> "Scores":
+    def default(self) -> "Scores":
         """Judged by RMSE or log loss."""
         return replace(self, own={})
+
+    @property
+    def plain(self) -> "Scores":
+        """The same, unless the job has a deviance."""
+        return self if self.loss_name in DEVIANCES else self.default
 
     @property
     def loss_name(self) -> str:
@@ -104,8 +118,10 @@ class Scores:
     def _judged(self) -> np.ndarray:
         return self.own.get(self.loss_name, self.sums)
 
-    def _loss(self, sums: np.ndarray, row: int = _LOSS) -> np.ndarray:
-        mean = sums[row] / sums[_WEIGHT]
+    def _loss(self, sums: np.ndarray) -> np.ndarray:
+        if self.loss_name in AREAS:
+            return area_loss(self.loss_name, sums)
+        mean = sums[_LOSS] / sums[_WEIGHT]
         return np.sqrt(np.maximum(mean, 0)) if self.loss_name == "rmse" else mean
 
     @property
@@ -114,7 +130,7 @@ class Scores:
 
     @property
     def constant_loss(self) -> float:
-        return float(self._loss(self._judged.sum(axis=1), _CONSTANT_LOSS))
+        return float(self._loss(self.of_constant()._judged.sum(axis=1)))
 
     def of_constant(self) -> "Scores":
         """Enough of a constant prediction's scores to compare losses with."""
@@ -122,21 +138,31 @@ class Scores:
         def swapped(sums: np.ndarray) -> np.ndarray:
             return sums[[_WEIGHT, _CONSTANT_LOSS, *range(_CONSTANT_LOSS, len(sums))]]
 
-        return Scores(self.rows, swapped(self.sums), {}, {name: swapped(it) for name, it in self.own.items()})
+        own = {name: (unranked if name in AREAS else swapped)(it) for name, it in self.own.items()}
+        return Scores(self.rows, swapped(self.sums), {}, own)
 
     def loss_less(self, other: "Scores", confidence: float = 0.95) -> Estimate:
         """The paired difference from another model's loss on the same rows."""
-        both = np.vstack([self._judged[:2], other._judged[:2]])
+        cut = len(self._judged)
+        both = np.vstack([self._judged, other._judged])
         return bounded(
             *jackknife(
-                lambda sums: self._loss(sums[:2]) - self._loss(sums[2:]), both, confidence, skewed=False
+                lambda sums: self._loss(sums[:cut]) - other._loss(sums[cut:]), both, confidence, skewed=False
             )
         )
 
     def metrics(self) -> dict[str, tuple[Estimate, float]]:
         """Each metric, the job's loss first, and what a constant prediction scores."""
-        found = {each.loss_name: (each.loss, each.constant_loss) for each in (self, self.plain)}
-        return found | (self._regression_metrics() if self.is_regression else self._class_metrics())
+        found = {it.loss_name: (it.loss, it.constant_loss) for it in (self, self.default)}
+        if self.loss_name in AREAS:
+            (value, high, low), constant = found[self.loss_name]
+            found[self.loss_name] = Estimate(1 - value, 1 - low, 1 - high), 1 - constant
+        found |= self._regression_metrics() if self.is_regression else self._class_metrics()
+        if self.loss_name in (*DEVIANCES, "pinball"):
+            share = positive(*jackknife(lambda sums: sums[_LOSS] / sums[_CONSTANT_LOSS], self._judged))
+            found["d2"] = Estimate(1 - share.value, 1 - share.high, 1 - share.low), 0.0
+            del found["r2"]
+        return found
 
     def costs(self, sign: int) -> list[Estimate]:
         """The mean cost of the model's choices, a constant's, the likeliest class, and each class."""
@@ -167,7 +193,7 @@ class Scores:
         def agreement(sums: np.ndarray) -> np.ndarray:
             return kappa(sums[_CORRECT] / sums[_WEIGHT], *np.split(sums[_CLASSES:] / sums[_WEIGHT], 2))
 
-        effective = self._effective_share()
+        effective = self.effective_share()
         found = {}
         if rankings := [ranking for ranking in self.rankings.values() if ranking.defined]:
             # The mean of the bounds errs on the wide side, whatever the correlation between classes.
@@ -179,7 +205,7 @@ class Scores:
         found["accuracy"] = (accuracy, self._mean(_CONSTANT_CORRECT)[0])
         return found | {"kappa": (bounded(*jackknife(agreement, self.sums), -1, 1), 0.0)}
 
-    def _effective_share(self) -> float:
+    def effective_share(self) -> float:
         """Groups and uneven weights make rows count for less than their number."""
         mean, margin = self._mean(_LOSS)
         independent = NORMAL_95**2 * (self._mean(_SQUARED_LOSS)[0] - mean**2) / self.rows

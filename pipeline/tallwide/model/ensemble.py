@@ -18,6 +18,7 @@ from tallwide.metrics.own import own_losses
 from tallwide.metrics.scores import Scores
 from tallwide.model.provenance import Provenance
 from tallwide.preprocess.recipe import Recipe
+from tallwide.settings.losses import AREAS
 from tallwide.sizes import batch_rows
 from tallwide.summaries import merge_all
 from tallwide.trust.domain import Domain
@@ -35,13 +36,13 @@ class Member:
     weight: float = 1.0
 
     def predict(self, columns: Columns, rows: int) -> np.ndarray:
-        return self._restored(self.predictor.predict(self.recipe.encode(columns, rows)))
+        return self.restored(self.predictor.predict(self.recipe.encode(columns, rows)))
 
     @property
     def constant(self) -> np.ndarray:
-        return self._restored(self.recipe.outcome.constant)
+        return self.restored(self.recipe.outcome.best_constant)
 
-    def _restored(self, probabilities: np.ndarray) -> np.ndarray:
+    def restored(self, probabilities: np.ndarray) -> np.ndarray:
         if self.odds is None:
             return probabilities
         scaled = probabilities * self.odds
@@ -105,6 +106,10 @@ class Ensemble:
 
     def predict(self, columns: Columns, rows: int) -> np.ndarray:
         """A column of predictions, or one of probabilities for each class."""
+        return self.target.exposed(self.rates(columns, rows), columns)
+
+    def rates(self, columns: Columns, rows: int) -> np.ndarray:
+        """The same for one unit of any exposure."""
         total = np.add.reduce([member.weight * member.predict(columns, rows) for member in self.members])
         return total / sum(member.weight for member in self.members)
 
@@ -144,8 +149,10 @@ def scores_of(
     target: Target, constant: np.ndarray, predictions: np.ndarray, batch: Batch, ranked: bool = False
 ) -> Scores:
     columns = batch.columns
-    guesses = target.choices(predictions, columns) if target.costs else None
-    own = {target.metric: own_losses(target, predictions, constant, columns)} if target.metric else None
+    guesses = target.choices(predictions, columns) if target.labels else None
+    constant, own = target.exposed(constant, columns), None
+    if metric := target.metric:
+        own = {metric: None if metric in AREAS else own_losses(target, predictions, constant, columns)}
     outcomes, weights = target.outcomes(columns), target.weights(columns)
     return Scores.of(
         predictions, constant, outcomes, weights, buckets_of(batch, target), ranked, guesses, own

@@ -22,14 +22,14 @@ from tallwide.trust.domain import Domain
 from tallwide.trust.intervals import Intervals
 
 FORMAT = 5
-MANIFEST = "model.json"
+MANIFEST, REFERENCE = "model.json", "reference.json"
 _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 
 
 def save_model(
     folder: Folder, model: Ensemble, origin: Mapping[str, Any], others: Mapping[str, bytes] | None = None
 ) -> None:
-    """`origin` has the `settings`, `files`, `snapshot` and `plan`. `others` are more files to checksum."""
+    """`origin` has the `settings`, `files`, `snapshot`, `plan` and `reference`. `others` are more files."""
     if plan := origin.get("plan"):
         # It has no checksum, since it is there to be edited.
         folder.write("plan.toml", plan)
@@ -52,6 +52,8 @@ def save_model(
             members.append(files | {"odds": member.odds, "weight": member.weight})
         return {"target": part.target.model_dump(), "members": members}
 
+    if reference := origin.get("reference"):
+        write(REFERENCE, reference)
     for name, content in (others or {}).items():
         write(name, content)
     manifest = {
@@ -130,7 +132,9 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
             if manifest["format"] > 2
             else _provenance_from_settings(manifest["settings"]["split"]),
         )
-        return model, manifest
+        return model, manifest | {
+            "reference": read(REFERENCE) if REFERENCE in manifest["checksums"] else None
+        }
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -10,6 +10,7 @@ from tallwide.data.batch import Batch
 from tallwide.data.entities import Grouping
 from tallwide.data.ingest import test_flags, usable_rows
 from tallwide.data.io.source import Partition
+from tallwide.data.row_sample import RowSample
 from tallwide.data.schema import Kind, Schema
 from tallwide.data.split import share_later
 from tallwide.data.values import to_values
@@ -32,6 +33,7 @@ class LabelledReader:
     time: str | None
     times: np.ndarray | None = None
     """A sorted sample of them."""
+    segment: tuple[str, Kind] | None = None
 
     @classmethod
     def of(cls, model: Ensemble, schema: Schema, split: SplitSettings) -> "LabelledReader":
@@ -55,9 +57,8 @@ class LabelledReader:
         return cls(others, model.target.weight in schema.types, grouping, time)
 
     def columns(self, model: Ensemble) -> list[str]:
-        return [name for name in model.columns if self.weighted or name != model.target.weight] + [
-            *self.others
-        ]
+        own = (name for name in model.columns if self.weighted or name != model.target.weight)
+        return list(dict.fromkeys([*own, *self.others, *(self.segment or ())[:1]]))
 
     def batches(
         self, model: Ensemble, partition: Partition, number: int, payloads: Any
@@ -75,7 +76,9 @@ class LabelledReader:
                 columns[ROW_KEY] = known.keys(columns)
             if target.weight and not self.weighted:
                 columns[target.weight] = np.ones(len(table))
-            usable = usable_rows(columns, target.name, target.weight)
+            if self.segment:
+                columns.setdefault(self.segment[0], to_values(table[self.segment[0]], self.segment[1]))
+            usable = usable_rows(columns, target.name, target.weight, target.exposure)
             batch = self._with_coordinates(Batch.numbered(columns, len(table), number, index))
             yield batch if usable.all() else batch.take(usable), int((~usable).sum())
 
@@ -89,6 +92,15 @@ class LabelledReader:
                 batch, coordinates=np.where(groups == 0, batch.coordinates, uniform(groups, "place"))
             )
         return batch
+
+
+def sample_rows(
+    size: int, partition: Partition, number: int, model: Ensemble, payloads: Any
+) -> RowSample | None:
+    return merge_all(
+        RowSample.of(Batch.numbered({}, len(table), number, index).keys, table, size)
+        for index, table in enumerate(partition.tables(payloads))
+    )
 
 
 def sample_times(partition: Partition, number: int, model: Ensemble, payloads: Any) -> KeyedSample | None:

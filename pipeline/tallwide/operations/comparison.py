@@ -6,11 +6,12 @@ from typing import Any
 
 from tallwide.data.batch import TEST
 from tallwide.data.prepare import PreparedTable, prepare
+from tallwide.model.breakdowns import LEAST_UNITS
 from tallwide.model.ensemble import Ensemble
-from tallwide.model.scoring import LEAST_UNITS
 from tallwide.operations.champion import Champion
 from tallwide.operations.data_checks import Files, schema_faults
 from tallwide.operations.profile import NotLearned, Profile
+from tallwide.settings.losses import AREAS, loss_label
 from tallwide.settings.schema import Settings
 from tallwide.training.train import Trained
 
@@ -63,7 +64,10 @@ def _unseen_by_both(
         return None
     if any(fault.column in model.zones for fault in schema_faults(model, prepared.source.schema)):
         return None
-    if model.target.weight not in (None, *kinds) or model.target.kind != prepared.target.kind:
+    if (
+        not {model.target.weight, model.target.exposure} <= {None, *kinds}
+        or model.target.kind != prepared.target.kind
+    ):
         return None
     before, now, split = champion.settings, settings.public(), settings.split
     if split.time and profile and profile.clock == split.time:
@@ -107,6 +111,8 @@ def _paired(champion: Ensemble, challenger: Ensemble, rows: PreparedTable) -> di
     if champion.target.labels != challenger.target.labels:
         shared = {"weight": challenger.target.weight, "serial": challenger.target.serial}
         targets = [it.target.plain.model_copy(update=shared) for it in (champion, challenger)]
+    # The champion's predictions are for its own exposure, or for none.
+    targets[0] = targets[0].model_copy(update={"exposure": champion.target.exposure})
     old, new = (
         replace(it, target=target).score_rows(rows.dataset, TEST)
         for it, target in zip((champion, challenger), targets, strict=True)
@@ -134,6 +140,7 @@ def _unpaired(champion: dict[str, Any], challenger: dict[str, Any]) -> dict[str,
     if metric not in champion["metrics"]:
         return None
     old, new = (result["metrics"][metric] for result in (champion, challenger))
+    old, new = (1 - old, 1 - new) if metric in AREAS else (old, new)
     widths = (
         (it["high"] or 0) - (it["low"] or 0)
         for it in (champion["intervals"][metric], challenger["intervals"][metric])
@@ -156,4 +163,5 @@ def verdict(comparison: dict[str, Any] | None, tolerance: float) -> tuple[bool, 
         if comparison["paired"]
         else "each on its own test rows, as no row is surely new to both"
     )
-    return not worse, f"The new model is {standing}: its loss is {new:.4g} against {old:.4g}, {where}."
+    metric = loss_label(comparison["metric"])
+    return not worse, f"The new model is {standing}: its {metric} is {new:.4g} against {old:.4g}, {where}."

@@ -222,7 +222,7 @@ def _faults(
             together = distributions(pooled[part].batch.columns, list(profile.whole))
             faults += new.faults(together, weight := sample.rows / pooled[part].rows)
             # Files may share a span of time between them, so only all of them show how full it is.
-            faults += thin_rows(new, sample.rows, rows_before) if weight == 1 else []
+            faults += thin_rows(new, profile.times, sample.rows, rows_before) if weight == 1 else []
     return faults
 
 

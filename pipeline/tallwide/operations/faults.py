@@ -20,7 +20,7 @@ from tallwide.learners.base import FitSpec
 from tallwide.metrics.scores import row_losses
 from tallwide.model.ensemble import Ensemble
 from tallwide.operations.distributions import Distribution, Distributions, distributions
-from tallwide.operations.profile import Profile, tracking
+from tallwide.operations.profile import History, tracking
 from tallwide.planning.pilots import fit_pilot, pilot_spec
 from tallwide.preprocess.learn import Predictors
 from tallwide.settings.schema import Settings
@@ -29,7 +29,7 @@ LEAST_ROWS = 30
 _SURE = 3.0
 """Standard errors."""
 _USED, _IMPORTANT = 0.001, 0.01
-"""Of `Profile.reliance`."""
+"""Of `History.reliance`."""
 _JUMP = 0.25
 """In the share of rows that are null, or that hold one value."""
 _MOVED, _CONVERTED, _GROSS = 1.2, 1.45, 5.0
@@ -53,8 +53,12 @@ class Fault:
 class NewRows:
     """A sample of new rows that arrived together, and the checks on it."""
 
-    def __init__(self, model: Ensemble, profile: Profile, batch: Batch, label: str) -> None:
-        self._known = HasClass(model.target).keeps(batch)
+    def __init__(self, model: Ensemble, profile: History, batch: Batch, label: str) -> None:
+        self._known = (
+            HasClass(model.target).keeps(batch)
+            if model.target.name in batch.columns
+            else np.ones(len(batch), bool)
+        )
         self.model, self.profile, self.batch, self.label = model, profile, batch.take(self._known), label
         self.now = distributions(batch.columns, list(profile.whole))
         self.target = model.target.name
@@ -113,9 +117,10 @@ class NewRows:
     def _gain(self, repair: Columns) -> float:
         """In the units of `_CLEAR_GAIN`, and 0 unless it is beyond chance."""
         repaired, outcomes = self._losses(repair), self.model.target.outcomes(self.batch.columns | repair)
-        constant = row_losses(
-            np.broadcast_to(self.model.constant, (len(outcomes), len(self.model.constant))), outcomes
+        usual = self.model.target.exposed(
+            np.tile(self.model.constant, (len(outcomes), 1)), self.batch.columns
         )
+        constant = row_losses(usual, outcomes)
         # A few wild outcomes must not drown out the rest.
         cap = np.quantile(np.maximum(self._as_it_is, constant), 0.99)
         before, repaired, constant = (np.minimum(it, cap) for it in (self._as_it_is, repaired, constant))
@@ -213,7 +218,11 @@ class NewRows:
                     yield Fault("levels", name, f"{text}, as if its codes had changed places")
 
     def _units(self) -> Iterator[Fault]:
-        names = [*self.used, self.target] if self.model.target.task == "regression" else self.used
+        names = (
+            [*self.used, self.target]
+            if self.model.target.task == "regression" and self.target in self.now
+            else self.used
+        )
         numeric = [it for it in names if len(self.now[it].quantiles) and len(self.before[it].quantiles)]
         for name in filter(self._has_another_unit, numeric):
             text = f"{_sizes(name, self.now[name], self.before[name])} in {self.label}"
@@ -279,6 +288,16 @@ class NewRows:
         if not 0 < len(held_out) < len(batch):
             return 0.0, 1
         return tracking(fit_pilot(pilot, len(batch), LocalDataset(batch))[0].model, held_out), len(held_out)
+
+
+class UnlabelledRows(NewRows):
+    """With no outcomes to show that a repair helps, only the faults that are plain by themselves remain."""
+
+    def _gain(self, repair: Columns) -> float:
+        return 0.0
+
+    def _loose_target(self) -> None:
+        return None
 
 
 def _is_filler(value: float, before: Distribution) -> bool:

@@ -40,30 +40,41 @@ class Signature(Learned):
     learned: Sketch
 
 
-class Profile(Learned):
+class History(Learned):
+    """What the checks on new rows compare them with."""
+
     whole: Distributions
     periods: list[Distributions]
     """Equal shares of the rows in time order, if there is a clock."""
     nights: list[Night]
-    calendar: list[str]
     clock: str | None
-    times: Array
-    """Evenly spaced quantiles of the clock."""
-    tested_from: float | None
-    """With a time split, where its test rows began."""
     learned_until: float
     reliance: dict[str, float]
     """For each predictor, the share of the predictions' variance that shuffling it moves."""
     tracking: float
     loss: float
     """Both on its test rows. The loss is the mean squared error or the log loss."""
-    seen: Sketch
-    """The keys of all its rows."""
-    signatures: list[Signature]
 
     @property
     def history(self) -> list[Distributions]:
         return [self.whole, *self.periods, *(night.columns for night in self.nights)]
+
+
+class Profile(History):
+    calendar: list[str]
+    times: Array
+    """Evenly spaced quantiles of the clock."""
+    tested_from: float | None
+    """With a time split, where its test rows began."""
+    seen: Sketch
+    """The keys of all its rows."""
+    signatures: list[Signature]
+
+
+def clock_of(prepared: PreparedTable, settings: Settings) -> str | None:
+    times = prepared.facts.calendar.times
+    clock = settings.split.time or settings.retrain.window_column or (times[0] if len(times) == 1 else None)
+    return clock if clock in prepared.roles.kinds else None
 
 
 def profile_of(
@@ -75,9 +86,7 @@ def profile_of(
 ) -> Profile:
     """`tested` is the model before it learned any test row."""
     dataset, workers, calendar = prepared.dataset, prepared.dataset.workers, prepared.facts.calendar
-    target, split, times = tested.target.name, settings.split, calendar.times
-    clock = split.time or settings.retrain.window_column or (times[0] if len(times) == 1 else None)
-    clock = clock if clock in prepared.roles.kinds else None
+    target, split, clock = tested.target.name, settings.split, clock_of(prepared, settings)
     held_out = TEST if dataset.count(TEST) else NOT_TEST
     tracked, loss, reliance = dataset.on_sample(
         partial(_tested, tested), held_out, tested.columns, _TESTED_ROWS
@@ -90,7 +99,7 @@ def profile_of(
     names = [target, *(it for it in names if it not in ignored)][:_MOST_COLUMNS]
     columns, rows = list(dict.fromkeys([*names, *filter(None, [clock])])), learned if split.time else LABELLED
     sample = dataset.gather(rows, columns, min(_SAMPLE_ROWS, gathered_rows(len(columns))))
-    whole, periods, quantiles = workers.result(workers.submit(partial(_summaries, names, clock), sample))
+    whole, periods, quantiles = workers.result(workers.submit(partial(summaries, names, clock), sample))
 
     keys = []
     if not (split.time or split.group or split.column):
@@ -122,8 +131,11 @@ def profile_of(
 
 
 def tracking(model: Ensemble, batch: Batch) -> float:
-    """The size of the correlation between predictions and outcomes. A shift or a reversal leaves it whole."""
-    predictions, outcomes = model.predict(batch.columns, len(batch)), model.target.outcomes(batch.columns)
+    return tracking_of(model.predict(batch.columns, len(batch)), model.target.outcomes(batch.columns))
+
+
+def tracking_of(predictions: np.ndarray, outcomes: np.ndarray) -> float:
+    """The size of the correlation between them. A shift or a reversal leaves it whole."""
     if predictions.shape[1] == 1:
         predictions, actual = ranks(predictions[:, 0]), ranks(outcomes)
     else:
@@ -165,7 +177,7 @@ def _tested(model: Ensemble, batch: Batch) -> tuple[float, float, dict[str, floa
     return tracking(model, batch), float(losses.mean()), reliance
 
 
-def _summaries(
+def summaries(
     names: list[str], clock: str | None, sample: Batch
 ) -> tuple[Distributions, list[Distributions], np.ndarray]:
     whole = distributions(sample.columns, names)

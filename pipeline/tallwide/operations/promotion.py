@@ -22,10 +22,12 @@ from tallwide.operations.comparison import compare_models, verdict
 from tallwide.operations.data_checks import CheckReport, Files, check_new_rows, schema_faults
 from tallwide.operations.faults import Fault
 from tallwide.operations.profile import Night, Profile, profile_of
+from tallwide.operations.reference import with_reference
 from tallwide.operations.volume import few_rows, shrinkage
 from tallwide.operations.window import latest_rows
 from tallwide.planning.plan import Plan
 from tallwide.settings.conditions import Condition
+from tallwide.settings.losses import DEVIANCES
 from tallwide.settings.schema import Settings, SplitSettings
 from tallwide.training.checks import check_cluster
 from tallwide.training.provenance import with_provenance
@@ -118,7 +120,7 @@ def _train(prepared: PreparedTable, settings: Settings, window: Condition | None
         settings = settings.updated(
             {"train.max_seconds": (seconds := settings.train.max_seconds) and seconds * 2 / 3}
         )
-    trained = train(prepared, settings)
+    trained = with_reference(train(prepared, settings), prepared, settings)
     return replace(trained, plan=plan | trained.plan)
 
 
@@ -162,7 +164,10 @@ def _profiled(
 
 def _collapse(old: dict[str, Any], new: dict[str, Any]) -> Fault | None:
     """With nothing to check the rows against, what can still be learned from them must show a fault."""
-    metric = "rmse" if old["task"] == "regression" else "log_loss"
+    metric = next(
+        (it for it in DEVIANCES if it in old["metrics"]),
+        "rmse" if old["task"] == "regression" else "log_loss",
+    )
     if not all(it["metrics"].get(metric) and it["baseline"][metric] for it in (old, new)):
         return None
     before, now = (1 - it["metrics"][metric] / it["baseline"][metric] for it in (old, new))

@@ -30,9 +30,12 @@ def few_rows(profile: Profile, files: Sequence[dict[str, Any]], root: str, rows:
         yield Fault("rows", "", f"{text}, as after a partial load")
 
 
-def thin_rows(new: NewRows, rows: float, rows_before: int) -> Iterator[Fault]:
-    """Against earlier spans of the same length, so that weekends and nights are no surprise."""
-    past, clock = new.profile.times, new.profile.clock
+def thin_rows(new: NewRows, past: np.ndarray, rows: float, rows_before: int) -> Iterator[Fault]:
+    """Against earlier spans of the same length, so that weekends and nights are no surprise.
+
+    `past` holds evenly spaced quantiles of the clock.
+    """
+    clock = new.profile.clock
     if clock not in new.batch.columns or len(steps := np.diff(np.unique(past))) < 2:
         return
     times = new.batch[str(clock)].astype(np.float64)

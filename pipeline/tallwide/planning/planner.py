@@ -12,6 +12,7 @@ from tallwide.fitting.runner import FitRunner
 from tallwide.learners.base import FitSpec
 from tallwide.learners.trees.parameters import suits_a_trend
 from tallwide.planning.crosses import choose_crosses, may_try_crosses
+from tallwide.planning.loss import choose_for_loss, fits_a_quantile
 from tallwide.planning.parameters import (
     SAMPLED_CLASSES,
     choose_bins,
@@ -30,6 +31,7 @@ from tallwide.planning.validation import choose_folds, choose_refit, choose_vali
 from tallwide.settings.schema import Settings
 
 _BY_SIZE = (
+    choose_for_loss,
     choose_folds,
     choose_validation,
     choose_refit,
@@ -63,6 +65,7 @@ class Questions:
             trend=model.kind == "boosted"
             and model.trend is None
             and suits_a_trend(model)
+            and not fits_a_quantile(spec)
             and may_try_a_trend(spec),
             crosses=may_try_crosses(spec),
             start_with_trend=bool(model.trend),

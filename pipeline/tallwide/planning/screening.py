@@ -124,10 +124,11 @@ def _binned_errors(model: Ensemble, without: Ensemble, grid: Grid, batch: Batch)
 def _errors(model: Ensemble, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """The features, and a row of errors for the outcome, or for each of the commonest classes."""
     (member,) = model.members
-    features, outcomes = member.recipe.encode(batch.columns, len(batch)), model.target.outcomes(batch.columns)
+    features, outcomes = member.recipe.encode(batch.columns, len(batch)), model.target.rates(batch.columns)
     predictions = member.predictor.predict(features).T
     if len(predictions) == 1:
-        return features, outcomes - predictions
+        exposure = model.target.exposure
+        return features, (outcomes - predictions) * (batch[exposure] if exposure else 1)
     common = np.argsort(-model.constant, kind="stable")[: 1 if len(predictions) == 2 else 4]
     return features, (outcomes == common[:, None]) - predictions[common]
 

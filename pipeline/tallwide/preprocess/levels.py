@@ -5,7 +5,7 @@ Where levels have few rows each, a training row sees only the means of the other
 """
 
 from functools import cached_property, partial
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -22,6 +22,8 @@ _MOST_INDICATORS = 64
 
 
 class Levels(Learned):
+    INDICATORS: ClassVar[str] = "an indicator each"
+
     step: Literal["levels"] = "levels"
     column: str
     method: str
@@ -72,7 +74,7 @@ class Levels(Learned):
         if not for_trees and len(common) <= _MOST_INDICATORS:
             table = np.equal.outer(common, np.arange(len(rows))).astype(np.float32)
             names = [f"{column} (level {index + 1})" for index in range(len(common))]
-            return levels(method="an indicator each", names=names, table=table)
+            return levels(method=cls.INDICATORS, names=names, table=table)
         if for_trees and (
             len(seen) <= _FEW_LEVELS
             or (0 < len(common) < MAX_CUTS and np.median(rows[common]) >= _WELL_FILLED_ROWS)

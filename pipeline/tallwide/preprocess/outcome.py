@@ -21,6 +21,12 @@ class Outcome(Learned):
     high: float
     mean_weight: float
     rows: int
+    quantile: float | None = None
+    """Under the pinball loss, this is the best constant."""
+
+    @property
+    def best_constant(self) -> np.ndarray:
+        return self.constant if self.quantile is None else np.array([self.quantile])
 
 
 @dataclass(frozen=True)
@@ -41,23 +47,36 @@ class OutcomePlan:
     limits: tuple[float, float]
     mean_weight: float
     class_codes: np.ndarray | None
+    quantile: float | None = None
 
     @classmethod
     def of(cls, target: Target, sample: Batch) -> "OutcomePlan":
-        outcomes, mean_weight = target.outcomes(sample.columns), float(target.weights(sample.columns).mean())
+        outcomes, mean_weight = (
+            target.rates(sample.columns),
+            float(target.rate_weights(sample.columns).mean()),
+        )
         if target.task == "classification":
             counts = np.bincount(outcomes[outcomes >= 0], minlength=len(target.classes))
             return cls(target, 0.0, 1.0, (0, 1), mean_weight, _class_codes(counts))
-        centre, scale = float(outcomes.mean()), float(outcomes.std()) or 1.0
+        # A rate over a brief exposure may be huge, and says little.
+        weights = target.rate_weights(sample.columns) if target.exposure else None
+        centre = float(np.average(outcomes, weights=weights))
+        scale = float(np.sqrt(np.average((outcomes - centre) ** 2, weights=weights))) or 1.0
         low, high = np.quantile((outcomes - centre) / scale, [0.001, 0.999])
-        return cls(target, centre, scale, (low, high) if low < high else (-np.inf, np.inf), mean_weight, None)
+        limits, quantile = (low, high) if low < high else (-np.inf, np.inf), None
+        if target.metric == "pinball":
+            weights = target.weights(sample.columns)
+            quantile = float(
+                np.quantile(outcomes, target.parameter or 0.5, weights=weights, method="inverted_cdf")
+            )
+        return cls(target, centre, scale, limits, mean_weight, None, quantile)
 
     def weights(self, batch: Batch) -> np.ndarray:
-        return summable(self.target.weights(batch.columns) / self.mean_weight)
+        return summable(self.target.rate_weights(batch.columns) / self.mean_weight)
 
     def signals(self, batch: Batch) -> np.ndarray:
         """A row for each quantity whose mean by level is worth knowing. Outliers are reined in."""
-        outcomes = self.target.outcomes(batch.columns)
+        outcomes = self.target.rates(batch.columns)
         if self.class_codes is None:
             return ((outcomes - self.centre) / self.scale).clip(*self.limits)[None]
         return self.class_codes[:, outcomes]
@@ -70,7 +89,7 @@ class OutcomePlan:
         return np.rint(self.class_codes * 2**16) / 2**16 @ summable(predictions).T
 
     def summarise(self, batch: Batch) -> OutcomeSums:
-        outcomes, weights = self.target.outcomes(batch.columns), self.weights(batch)
+        outcomes, weights = self.target.rates(batch.columns), self.weights(batch)
         if self.class_codes is None:
             totals = summable(weights * (outcomes - self.centre) / self.scale).sum(keepdims=True)
         else:
@@ -91,6 +110,7 @@ class OutcomePlan:
             high=float(sums.extent.high),
             mean_weight=self.mean_weight * sums.weight / sums.rows,
             rows=sums.rows,
+            quantile=self.quantile,
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from tallwide.data.batch import Columns
-from tallwide.preprocess.arrays import Learned
+from tallwide.preprocess.arrays import Array, Learned
 from tallwide.preprocess.calendar import with_parts
 from tallwide.preprocess.crosses import Cross, cell_hashes
 from tallwide.preprocess.levels import Levels
@@ -28,6 +28,8 @@ class Recipe(Learned):
     """The zone of each time column."""
     outcome: Outcome
     left_out: dict[str, str]
+    typical: Array | None = None
+    """The features of an average training row, against which some learners are explained."""
 
     @cached_property
     def columns(self) -> list[str]:
@@ -43,16 +45,34 @@ class Recipe(Learned):
 
     def by_column(self, amounts: np.ndarray) -> dict[str, float]:
         """Shares each feature's amount among the table's columns that it was made from."""
-        totals: defaultdict[str, float] = defaultdict(float)
+        return {
+            name: float(it)
+            for name, it in self._by_column([sum(amounts[it].tolist()) for it in self.slots]).items()
+        }
+
+    def column_shares(self, names: list[str]) -> Any:
+        """The same as a sparse matrix, with a row for each feature and a column for each name."""
+        from scipy import sparse
+
+        at = np.arange(size := len(self.feature_columns))
+        features = [
+            sparse.csr_array(((at >= it.start) & (at < it.stop))[None].astype(float)) for it in self.slots
+        ]
+        found, nothing = self._by_column(features), sparse.csr_array((1, size))
+        return sparse.vstack([nothing[:0], *(nothing + found.get(it, 0) for it in names)]).T
+
+    def _by_column(self, amounts: list[Any]) -> dict[str, Any]:
+        """From an amount for each encoder and cross."""
+        totals: defaultdict[str, Any] = defaultdict(int)
         made_from = [[it.column] for it in self.encoders]
         made_from += [[it.column for it in cross.factors] for cross in self.crosses]
-        for names, slot in zip(made_from, self._slots, strict=True):
+        for names, amount in zip(made_from, amounts, strict=True):
             for name in names:
-                totals[name] += sum(amounts[slot].tolist()) / len(names)
+                totals[name] = totals[name] + amount / len(names)
         for step in reversed(self.steps):
-            for output, amount in [(name, totals.pop(name, 0.0)) for name in step.outputs]:
+            for output, amount in [(name, totals.pop(name, 0)) for name in step.outputs]:
                 for source in (sources := step.sources(output)):
-                    totals[source] += amount / len(sources)
+                    totals[source] = totals[source] + amount / len(sources)
         return {name: totals[name] for name in self.columns}
 
     def unseen(self, columns: Columns) -> dict[str, np.ndarray]:
@@ -72,7 +92,7 @@ class Recipe(Learned):
         return [each for it in (*self.encoders, *self.crosses) for each in getattr(it, "cuts", [])]
 
     @cached_property
-    def _slots(self) -> list[slice]:
+    def slots(self) -> list[slice]:
         stops = np.cumsum(
             [len(it.names) for it in self.encoders] + [it.width for it in self.crosses]
         ).tolist()
@@ -89,13 +109,13 @@ class Recipe(Learned):
         columns = with_parts(apply_steps(self.steps, columns), self.zones)
         features = np.empty((len(self.feature_columns), rows), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
-            for encoder, slot in zip(self.encoders, self._slots, strict=False):
+            for encoder, slot in zip(self.encoders, self.slots, strict=False):
                 encoder.write(columns, training_keys, features[slot])
         plain = features[: len(self._fills)]
         plain.clip(-LARGEST, LARGEST, out=plain)
         np.copyto(plain, self._fills, where=np.isnan(plain))
         hashes = cell_hashes([it.factors for it in self.crosses], columns)
-        for cross, cells, slot in zip(self.crosses, hashes, self._slots[len(self.encoders) :], strict=True):
+        for cross, cells, slot in zip(self.crosses, hashes, self.slots[len(self.encoders) :], strict=True):
             cross.write(cells, training_keys, features[slot])
         return features.T
 

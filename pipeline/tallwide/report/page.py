@@ -14,21 +14,6 @@ Panel: TypeAlias = "Axes"
 Entry = Mapping[str, Any]
 """A result, or one row of one of its lists."""
 
-METRIC_NAMES = {
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-    "log_loss": "log loss",
-    "auc": "AUC",
-    "pr_auc": "PR AUC",
-    "accuracy": "accuracy",
-    "kappa": "kappa",
-    "error_rate": "error rate",
-    "cost": "cost",
-    "profit": "profit",
-    "regret": "regret",
-}
-
 
 @dataclass(frozen=True)
 class Section:

@@ -41,10 +41,10 @@ def column(entries: Entries, name: str) -> list[Any]:
     return [float("nan") if entry[name] is None else entry[name] for entry in entries]
 
 
-def label(text: str) -> str:
+def label(text: str, longest: int = _LONGEST_LABEL) -> str:
     """Short, printable, and not hidden from a legend by a leading underscore."""
     text = "".join(character if character.isprintable() else " " for character in text)
-    text = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
+    text = text if len(text) <= longest else f"{text[: longest - 1]}…"
     return f" {text}" if text.startswith("_") else text
 
 

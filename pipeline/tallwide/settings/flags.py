@@ -17,6 +17,7 @@ FLAGS = {
     "task": Flag("data.task", "TASK", "regression or classification (default: inferred)"),
     "event": Flag("data.event", "CLASS", "of two classes, the positive one (default: 1, yes or the rarer)"),
     "weight": Flag("data.weight", "COLUMN", "row weights"),
+    "exposure": Flag("data.exposure", "COLUMN", "the time or units over which each count or amount arose"),
     "split_column": Flag("split.column", "COLUMN", "a column that holds train or test"),
     "time_column": Flag("split.time", "COLUMN", "test on the latest rows"),
     "group": Flag("split.group", "COLUMN", "keep each group on one side of the split"),
@@ -28,6 +29,8 @@ FLAGS = {
     "factor": Flag("study.factors", "COLUMN", "a grouping column; a/b nests b in a (repeats)", repeats=True),
     "segment": Flag("study.segment", "COLUMN", "the column that holds the segments"),
     "on": Flag("study.on", "WHERE", "outcome (the default), predictors or irrelevant"),
+    "method": Flag("explain.method", "METHOD", "exact (the default), or approximate, which is much faster"),
+    "exit_code": Flag("monitor.exit_code", "N", "exit with this code if anything is reported (default: 0)"),
     "seed": Flag("seed", "N", "decides splits, samples and noise (default: 0)"),
     "workers": Flag("cluster.workers", "N", "local workers (default: one for each core)"),
     "memory_limit": Flag("cluster.memory_limit", "SIZE", "memory for each local worker, such as 1GB"),
@@ -37,15 +40,18 @@ FLAGS = {
 }
 
 _CLUSTER = ("workers", "memory_limit", "scheduler")
-_ROLES = ("target", "drop", "filter", "task", "event", "weight", "split_column", "time_column", "group")
+_ROLES: tuple[str, ...] = ("target", "drop", "filter", "task", "event", "weight", "exposure")
+_ROLES += ("split_column", "time_column", "group")
 _FITTING = (*_ROLES, "model", "seed", *_CLUSTER, "out")
 FLAGS_OF = {
     "demo": ("seed", *_CLUSTER, "out"),
     "inspect": _ROLES,
-    "train": (*_FITTING, "treatment", "control"),
-    "compare": _FITTING,
+    "train": (*_FITTING, "segment", "treatment", "control"),
+    "compare": (*_FITTING, "segment"),
     "predict": ("filter", *_CLUSTER, "out"),
-    "evaluate": ("group", "time_column", "filter", *_CLUSTER, "out"),
+    "explain": ("method", "filter", *_CLUSTER, "out"),
+    "monitor": ("exit_code", "filter", *_CLUSTER, "out"),
+    "evaluate": ("segment", "group", "time_column", "filter", *_CLUSTER, "out"),
     "size": ("segment", *_FITTING),
     "noise": ("on", *_FITTING),
     "variance": ("target", "factor", "filter", *_CLUSTER, "out"),

@@ -20,6 +20,7 @@ from typing_extensions import TypedDict
 from tallwide.settings import catalogue
 from tallwide.settings.conditions import Condition, parse_conditions
 from tallwide.settings.crosses import Grain
+from tallwide.settings.losses import SHORT_NAMES, Metric
 from tallwide.storage import redact
 
 Command = Literal[
@@ -28,6 +29,8 @@ Command = Literal[
     "retrain",
     "predict",
     "evaluate",
+    "explain",
+    "monitor",
     "study size",
     "study noise",
     "study variance",
@@ -115,6 +118,9 @@ class DataSettings(SettingsSection):
     """Named groups of columns, to be valued together, such as `{weather = ["temp", "wind_*"]}`."""
     weight: str | None = None
     """A column of row weights, for fitting and for metrics."""
+    exposure: str | None = None
+    """A column that says over how much time, or how many units, each row's count or amount arose. Predictions
+    are in proportion to it."""
     filter: Annotated[list[Condition], BeforeValidator(parse_conditions)] = []
     """Conditions that every row must meet, such as `["year >= 2020", "region in ['EU', 'US']"]`."""
 
@@ -152,8 +158,13 @@ class PreprocessSettings(SettingsSection):
 
 
 class LossSettings(SettingsSection):
-    metric: Literal["rmse", "mae", "log_loss", "error_rate"] | None = None
-    """What `compare`, `retrain` and the studies judge by. Unset: the matrix below, else RMSE or log loss."""
+    metric: Annotated[Metric, BeforeValidator(lambda it: SHORT_NAMES.get(str(it), it))] | None = None
+    """What stops boosting, and what `compare`, `retrain` and the studies judge by. A deviance or `pinball` is
+    also what the model minimises. Unset, it follows [other settings](losses.md), or is RMSE or log loss."""
+    power: float | None = Field(None, gt=1, lt=2)
+    """Of the Tweedie deviance. Unset, 1.5."""
+    quantile: float | None = Field(None, gt=0, lt=1)
+    """The one to predict, under the pinball loss. Unset, 0.5."""
     costs: Matrix | None = None
     """True class, then predicted class, then its cost: `{fraud = {ok = "value"}, ok = {fraud = 5}}`."""
     profits: Matrix | None = None
@@ -167,6 +178,9 @@ class LossSettings(SettingsSection):
     def _one_loss(self) -> Self:
         if sum(map(bool, (self.metric, self.costs, self.profits))) > 1 or (self.metric and self.value):
             raise ValueError("give one of loss.metric, loss.costs and loss.profits")
+        for name, metric in (("power", "tweedie_deviance"), ("quantile", "pinball")):
+            if getattr(self, name) and (self.metric not in (None, metric) or (self.power and self.quantile)):
+                raise ValueError(f"loss.{name} is only for loss.metric = {metric!r}")
         entries = [it for row in (self.costs or self.profits or {}).values() for it in row.values()]
         if entries and any(isinstance(it, str) for it in entries) != bool(self.value):
             raise ValueError('loss.value and a matrix entry of "value" or "-value" need each other')
@@ -231,7 +245,7 @@ class ModelSettings(SettingsSection):
     penalty: NonNegative | None = None
     """A linear model's ridge penalty on scaled features. Unset, validation rows choose it."""
     objective: str | None = None
-    """An XGBoost objective, such as `count:poisson`. Unset: squared error or log loss."""
+    """An XGBoost objective, such as `count:poisson`. Unset, it follows `loss.metric`."""
     params: dict[str, Any] = {}
     """The learner's own options. For trees, XGBoost parameters, which pass through."""
 
@@ -270,6 +284,9 @@ class TrainSettings(SettingsSection):
     split."""
     learn_test_rows: bool = False
     """After the test, fit once more on every row. The metrics are of the model before that."""
+    save_predictions: bool = False
+    """Write the test rows' predictions to `test_predictions/` in the model folder, after the target and the
+    columns in `predict.keep`."""
 
 
 class BlendSettings(SettingsSection):
@@ -359,7 +376,8 @@ class StudySettings(SettingsSection):
     tolerance: float = Field(0.01, gt=0, lt=1)
     """`size`: the share of the loss that is worth having."""
     segment: str | None = None
-    """`size`: a column whose values each get a curve; unset, the classes do. `local`: the segments."""
+    """`train` and `evaluate`: a column whose values, or bands of them, are each scored apart. `size`: one
+    whose values each get a curve; unset, the classes do. `local`: the segments."""
     on: Literal["outcome", "predictors", "irrelevant"] = "outcome"
     """`noise`: where to add it."""
     levels: Annotated[list[NonNegative], _ONE_OR_MANY] | None = None
@@ -448,6 +466,26 @@ class PredictSettings(SettingsSection):
     """For `submit`: the model folder or store to score with. Unset, `store.path`."""
     keep: Names = []
     """Columns to copy to the predictions."""
+    threshold: float | None = Field(None, gt=0, lt=1)
+    """Of two classes, predict the event when its probability is at least this. Given in training, it stays
+    with the model. Unset, the likelier class, or the cheaper one under `loss.costs`."""
+
+
+class ExplainSettings(SettingsSection):
+    method: Literal["exact", "approximate"] = "exact"
+    """For trees: TreeSHAP, or Saabas's much faster credit to each split on a row's path."""
+    reasons: int = Field(3, ge=0, le=50)
+    """How many of each row's largest contributions are put in words."""
+    of_class: str | bool | None = None
+    """The class to explain. Unset, the event, or with more than two classes each row's predicted one."""
+
+
+class MonitorSettings(SettingsSection):
+    tolerance: float = Field(0.1, gt=0)
+    """A column's move matters if it shifts the predictions by about this share of their standard deviation. A
+    loss matters if it is measurably this share above the test loss."""
+    exit_code: int = Field(0, ge=0, le=125)
+    """The exit code when either happens."""
 
 
 class StoreSettings(SettingsSection):
@@ -509,6 +547,8 @@ class Settings(SettingsSection):
     uplift: UpliftSettings = UpliftSettings()
     study: StudySettings = StudySettings()
     predict: PredictSettings = PredictSettings()
+    explain: ExplainSettings = ExplainSettings()
+    monitor: MonitorSettings = MonitorSettings()
     store: StoreSettings = StoreSettings()
     retrain: RetrainSettings = RetrainSettings()
     schedule: ScheduleSettings = ScheduleSettings()
@@ -519,7 +559,15 @@ class Settings(SettingsSection):
     @property
     def unread(self) -> list[str]:
         """A dropped column with another role is no predictor, but is still needed."""
-        needed = (self.loss.value, self.split.time, self.split.group, self.split.column, self.data.weight)
+        needed: tuple[Any, ...] = (
+            self.loss.value,
+            self.split.time,
+            self.split.group,
+            self.split.column,
+            self.data.weight,
+        )
+        needed += (self.data.exposure, self.study.segment)
+        needed += tuple(self.predict.keep) if self.train.save_predictions else ()
         return [name for name in self.data.drop if name not in needed]
 
     @property
@@ -527,7 +575,14 @@ class Settings(SettingsSection):
         """Every column that the job speaks of by name."""
         data, split, study = self.data, self.split, self.study
         names = [data.target, data.weight, split.column, split.time, split.group, self.loss.value]
-        names += [self.uplift.treatment, study.segment, study.replicates, self.retrain.window_column]
+        names += [
+            data.exposure,
+            self.uplift.treatment,
+            study.segment,
+            study.replicates,
+            self.retrain.window_column,
+        ]
+        names += self.predict.keep if self.train.save_predictions else []
         names += [*data.drop, *(data.columns or []), *data.categorical, *data.types, *(split.entity or [])]
         names += [
             *(it.column for it in data.filter),
@@ -574,9 +629,10 @@ class Settings(SettingsSection):
     def public(self, exclude_defaults: bool = False) -> dict[str, Any]:
         """The settings that decide a result, free of credentials."""
         hidden: dict[str, Any] = dict.fromkeys(
-            ("storage", "cluster", "out", "overwrite", "store", "schedule", "command", "predict"), True
+            ("storage", "cluster", "out", "overwrite", "store", "schedule", "command", "explain", "monitor"),
+            True,
         )
-        hidden["retrain"] = {"notify", "kept_exit_code"}
+        hidden |= {"retrain": {"notify", "kept_exit_code"}, "predict": {"model", "keep"}}
         saved = self.model_dump(
             mode="json", exclude=hidden, exclude_defaults=exclude_defaults, warnings=False
         )

@@ -12,6 +12,7 @@ from tallwide.learners.base import FitSpec
 from tallwide.learners.trees.parameters import check_parameters, has_constraints, suits_a_trend
 from tallwide.preprocess.crosses import GRAINS
 from tallwide.preprocess.step import check_steps
+from tallwide.settings.losses import LOG_OBJECTIVES, job_metric
 from tallwide.settings.schema import Settings
 from tallwide.training.memory import check_memory
 
@@ -26,6 +27,10 @@ def check_job(source: Source, settings: Settings, command: str) -> Roles:
         raise InputError("Uplift needs --treatment COLUMN, and --control VALUE for the rows left alone.")
     if (uplift.cost is None) != (uplift.value is None):
         raise InputError("Give both uplift.cost and uplift.value, or neither.")
+    if uplift.treatment and (settings.data.exposure or job_metric(settings) == "pinball"):
+        raise InputError("Uplift is a difference in means. It takes no exposure and no quantile.")
+    if job_metric(settings) == "pinball" and command == "train" and settings.model.kind != "boosted":
+        raise InputError(f"Only the boosted learner fits a quantile, not {settings.model.kind}.")
     roles = check_roles(source, settings)
     check_noise(settings, roles.kinds, roles.predictors)
     if uplift.treatment and settings.train.learn_test_rows:
@@ -47,7 +52,9 @@ def check_job(source: Source, settings: Settings, command: str) -> Roles:
 def check_learner(settings: Settings, roles: Roles) -> None:
     model = settings.model
     check_steps(settings.preprocess.steps or [], roles.predictors)
-    if model.trend and (model.kind != "boosted" or not suits_a_trend(model)):
+    if model.trend and (
+        model.kind != "boosted" or not suits_a_trend(model) or job_metric(settings) == "pinball"
+    ):
         raise InputError("model.trend is for the boosted learner, with its own objective and no constraints.")
     for name in ("schedule", "tree_sizes", "crosses", "gradient_sampling"):
         if getattr(model, name) and model.kind != "boosted":
@@ -60,7 +67,8 @@ def check_learner(settings: Settings, roles: Roles) -> None:
     if options := learner(model.kind).options:
         options.checked(model.params, f"the {model.kind} learner (model.params)")
         for name in ("rounds", "max_depth", "learning_rate", "objective"):
-            if getattr(model, name) is not None:
+            is_glm = model.kind in ("linear", "additive") and getattr(model, name) in LOG_OBJECTIVES
+            if getattr(model, name) is not None and not is_glm:
                 raise InputError(f"model.{name} is for trees, and the {model.kind} learner has none.")
     else:
         check_parameters(

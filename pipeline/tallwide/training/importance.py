@@ -31,15 +31,12 @@ def measure_importance(
     if rows is None or not settings.importance.columns:
         return []
     model, dataset, groups = fitted.model, prepared.dataset, predictor_groups(prepared.roles, settings)
-    most_used = sorted(model.predictors, key=lambda name: -fitted.gains[name])[: settings.importance.columns]
+    most_used = fitted.by_gain[: settings.importance.columns]
     sets = [(("column", name), [name]) for name in most_used] + [
         (("group", name), it) for name, it in groups.items()
     ]
-    slow = _SLOW * any(it.get("params") for it in fitted.chosen)
-    rounds = len(model.members) * fitted.details.get("rounds", fitted.details.get("trees", slow))
-    trees = max(rounds * max(1, len(model.target.classes) - 1), 50)
     size = settings.importance.rows or int(
-        np.clip(_TREE_VISITS / (len(sets) * trees), _LEAST_ROWS, _MOST_ROWS)
+        np.clip(_TREE_VISITS / (len(sets) * cost_in_trees(fitted)), _LEAST_ROWS, _MOST_ROWS)
     )
     sample = dataset.sample(rows, min(size, gathered_rows(len(model.columns))))
     runner = FitRunner(dataset, [sample], model.columns)
@@ -47,6 +44,13 @@ def measure_importance(
     rises = merge_all(runner.map([partial(_rises, dict(it), sample) for it in shares], model))
     entries = [{"kind": kind, "name": name, **rise._asdict()} for (kind, name), rise in sorted(rises.items())]
     return sorted(entries, key=lambda entry: -entry["value"])
+
+
+def cost_in_trees(fitted: Fit) -> int:
+    """Of scoring one row."""
+    model, slow = fitted.model, _SLOW * any(it.get("params") for it in fitted.chosen)
+    rounds = len(model.members) * fitted.details.get("rounds", fitted.details.get("trees", slow))
+    return max(rounds * max(1, len(model.target.classes) - 1), 50)
 
 
 def _rises(

@@ -4,6 +4,7 @@ from typing import Any
 
 from tallwide.data.batch import NOT_TEST
 from tallwide.data.prepare import PreparedTable
+from tallwide.data.segments import Segments
 from tallwide.errors import listing
 from tallwide.fitting.single import Fit
 from tallwide.model.ensemble import Ensemble
@@ -14,6 +15,7 @@ from tallwide.planning.time_proxies import MISLEADING
 from tallwide.preprocess.calendar import DATE_PARTS
 from tallwide.preprocess.crosses import SPANS
 from tallwide.settings.schema import Settings
+from tallwide.training.coefficients import coefficient_table
 from tallwide.training.provenance import reasons_left_out
 
 
@@ -24,6 +26,7 @@ def described(
     settings: Settings,
     plan: Plan,
     validation: int = 0,
+    segments: Segments | None = None,
 ) -> dict[str, Any]:
     """What the result of any kind of training says."""
     rows, recipe, ingested = prepared.dataset.count(NOT_TEST), model.members[0].recipe, prepared.ingested
@@ -56,7 +59,7 @@ def described(
             "kind": " + ".join(it.model.kind for it in settings.parts),
             "members": len(model.members),
         },
-        **evaluation(model, tested),
+        **evaluation(model, tested, segments),
         "notes": prepared.notes + interval_notes(model, tested),
     }
 
@@ -68,15 +71,17 @@ def train_result(
     settings: Settings,
     plan: Plan,
     found: dict[str, Any],
+    segments: Segments | None,
 ) -> dict[str, Any]:
     model, planned = fitted.model, settings.updated(plan.values)
     validation = (
         prepared.dataset.count(fitted.held_out[0][1]) if planned.split.validation and fitted.held_out else 0
     )
-    result = described(model, tested, prepared, settings, plan, validation) | found
+    result = described(model, tested, prepared, settings, plan, validation, segments) | found
     result["learner"] |= {} if settings.blend else fitted.details
     result["suspects"] = [name for name in found["suspects"] if name in model.predictors]
     result |= {
+        "coefficients": coefficient_table(model, prepared.common_level_names),
         "rows_used": fitted.rows_used,
         "majority_kept": (odds := model.members[0].odds) and 1 / max(odds),
     }

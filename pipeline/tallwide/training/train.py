@@ -1,13 +1,16 @@
 """`train`: plan, fit, calibrate, test."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from tallwide import progress
 from tallwide.data.batch import LABELLED, TEST, Selection
 from tallwide.data.prepare import PreparedTable, sum_keys
 from tallwide.data.row_filters import HasClass
+from tallwide.data.segments import SAMPLE_ROWS, Segments
 from tallwide.execution.checkpoints import Checkpoints
 from tallwide.fitting.members import fit
 from tallwide.fitting.single import Fit
@@ -19,7 +22,8 @@ from tallwide.planning.planner import make_plan, run_pilots, table_readings
 from tallwide.settings.schema import BlendSettings, Settings
 from tallwide.training.calibration import calibrated
 from tallwide.training.checks import check_fit
-from tallwide.training.importance import measure_importance
+from tallwide.training.explaining import measure_effects, with_typical_rows
+from tallwide.training.importance import cost_in_trees, measure_importance
 from tallwide.training.leaks import find_suspects
 from tallwide.training.provenance import with_provenance, with_roles
 from tallwide.training.result import train_result
@@ -34,6 +38,10 @@ class Trained:
     """With `settings`, it fits this model again."""
     checkpoints: Checkpoints
     """To discard once the model is safely written."""
+    by_gain: Sequence[str] = ()
+    """The predictors, from the most used."""
+    reference: bytes | None = None
+    """What `monitor` needs, as it is saved."""
 
 
 def train(prepared: PreparedTable, settings: Settings) -> Trained:
@@ -53,17 +61,23 @@ def train(prepared: PreparedTable, settings: Settings) -> Trained:
     plan = table_readings(prepared, settings) | _after_fits(settings, plans, fits)
 
     fitted = _blended(fits)
-    model = with_roles(fitted.model, prepared, plan.left_out)
+    model = with_roles(with_typical_rows(fitted.model, dataset), prepared, plan.left_out)
     with progress.stage("Fitting the domain and intervals"):
         model = calibrated(model, fitted.gains, [it.held_out for it in fits], prepared, settings)
     with progress.stage("Testing"):
-        tested = dataset.summarise(partial(evaluate_batch, model), TEST, model.columns)
+        segments = _segments(prepared, settings.study.segment)
+        columns = list(dict.fromkeys([*model.columns, *filter(None, [settings.study.segment])]))
+        tested = dataset.summarise(partial(evaluate_batch, model, segments=segments), TEST, columns)
         unlearned = TEST if tested else _unlearned(planned[0].settings, fits[0])
         importance = measure_importance(replace(fitted, model=model), unlearned, prepared, settings)
-    found = {"importance": importance, "suspects": dataset.workers.result(suspects)}
+        ranked = [it["name"] for it in importance if it["kind"] == "column"] or fitted.by_gain[
+            : settings.importance.columns
+        ]
+        effects = measure_effects(model, ranked, cost_in_trees(fitted), prepared)
+    found = {"importance": importance, "effects": effects, "suspects": dataset.workers.result(suspects)}
     found["resumed_steps"] = checkpoints.recalled
-    result = train_result(replace(fits[0], model=model), tested, prepared, settings, plan, found)
-    return Trained(with_provenance(model, prepared), result, settings, plan, checkpoints)
+    result = train_result(replace(fits[0], model=model), tested, prepared, settings, plan, found, segments)
+    return Trained(with_provenance(model, prepared), result, settings, plan, checkpoints, fitted.by_gain)
 
 
 def learn_test_rows(trained: Trained, prepared: PreparedTable) -> Trained:
@@ -77,11 +91,19 @@ def learn_test_rows(trained: Trained, prepared: PreparedTable) -> Trained:
         specs = [replace(FitSpec.of(prepared, it), rows=LABELLED) for it in settings.parts]
         whole = {"split.validation": 0, "train.max_seconds": None}
         fitted = _blended([fit(it.updated(whole), dataset, advance, checkpoints) for it in specs])
-        model = replace(trained.model, members=fitted.model.members)
+        model = replace(trained.model, members=with_typical_rows(fitted.model, dataset).members)
         if dataset.count(TEST):
             model = calibrated(model, fitted.gains, [[(trained.model, TEST)]], prepared, settings, LABELLED)
     result = trained.result | {"rows_learned": prepared.ingested.rows, "plan": plan.entries()}
     return replace(trained, model=with_provenance(model, prepared, LABELLED), result=result, plan=plan)
+
+
+def _segments(prepared: PreparedTable, column: str | None) -> Segments | None:
+    if not (column and prepared.dataset.count(TEST)):
+        return None
+    sample = prepared.dataset.on_sample(itemgetter(column), TEST, [column], SAMPLE_ROWS)
+    kind, zone = prepared.roles.kinds[column], getattr(prepared.source.schema.types[column], "tz", None)
+    return Segments.of(column, kind, sample, prepared.common_level_names(column), zone)
 
 
 def _blended(fits: list[Fit]) -> Fit:

@@ -13,6 +13,7 @@ from tallwide.learners.trees.objective import objective_of
 from tallwide.learners.trees.predictor import BaseMargin, Trees
 from tallwide.learners.trees.schedule import Schedule, abridged, total_rounds
 from tallwide.learners.trees.steps import BoostingSteps
+from tallwide.settings.losses import LOG_OBJECTIVES, deviance_name
 
 _TREND_ROWS, _TREND_CELLS = 200_000, 8_000_000
 
@@ -29,6 +30,8 @@ def fit(context: FitContext) -> FitResult:
     shown = ("rounds", "max_leaves" if last.get("max_leaves") else "max_depth", "learning_rate", "objective")
     details = {name: last.get(name) for name in shown}
     details |= {"rounds": total_rounds(schedule), "blocks": context.block_count, "trend": bool(trend)}
+    if power := context.spec.target.power:
+        details["objective"] = next(it for it, name in LOG_OBJECTIVES.items() if name == deviance_name(power))
     details |= {"timed_out": True} if steps.state.timed_out else {}
     trees = Trees([it.trees for it in segments], base, objective.final_link)
     gains = gains + np.sum([it.gains for it in segments], axis=0)

@@ -1,4 +1,4 @@
-"""Ridge and penalised logistic regression. Each step of the optimiser is one pass over the workers' disks."""
+"""Ridge, logistic and log-linear regression. Each step of the optimiser is one pass over the rows."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,12 +13,13 @@ from tallwide.execution.spill import SpillFile
 from tallwide.learners.base import Encoder, Examples, FitContext, FitResult, Learner
 from tallwide.learners.links import Link
 from tallwide.learners.stopping import best_of
+from tallwide.metrics.own import deviances
 from tallwide.metrics.scores import row_losses
 from tallwide.preprocess.outcome import Outcome
 from tallwide.settings.options import Options
 from tallwide.summaries import merge_all
 
-MAX_FEATURES = 4_000
+MAX_FEATURES, _MOST_REPORTED = 4_000, 1_000
 _PENALTIES = [float(f"{it:.2g}") for it in np.geomspace(1e4, 0.01, 13)]
 _PLENTY_OF_ROWS_PER_FEATURE = 2_000
 _PATH_GRADIENT, _PATH_GAIN = 2e-4, 1e-4
@@ -31,9 +32,16 @@ class Linear:
     coefficients: np.ndarray
     """A row for each feature and a last for the intercept; a column for each margin."""
     link: Link
+    covariance: np.ndarray | None = None
+    """Of a log-linear model's coefficients. It is not saved."""
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         return self.link.predictions(features @ self.coefficients[:-1] + self.coefficients[-1])
+
+    def contributions(self, features: np.ndarray, typical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The typical row's margins, and what each feature adds: by row, margin and feature."""
+        slopes = self.coefficients[:-1]
+        return typical @ slopes + self.coefficients[-1], (features - typical)[:, None] * slopes.T
 
     def after(self, matrix: np.ndarray, offset: np.ndarray | float = 0.0) -> "Linear":
         """For features that first become `features @ matrix + offset`."""
@@ -55,7 +63,7 @@ def restore(description: dict[str, Any], parts: list[bytes]) -> Linear:
 
 def fit(context: FitContext) -> FitResult:
     dataset, recipe = context.dataset, context.recipe
-    features, link = len(recipe.feature_columns), Link.of(recipe.outcome)
+    features, link = len(recipe.feature_columns), Link.minimising(recipe.outcome, context.spec.target.power)
     if features > MAX_FEATURES:
         raise InputError(
             f"A linear model takes up to {MAX_FEATURES:,} features, and this table gives {features:,}."
@@ -68,7 +76,7 @@ def fit(context: FitContext) -> FitResult:
 
     over_training = passes_over(context.spec.rows, True)
     gram = over_training(_gram)
-    coefficients, solve = _solver(over_training, gram, recipe.outcome)
+    coefficients, solve = _solver(over_training, gram, recipe.outcome, link)
 
     penalty, validation = context.model.penalty, context.spec.validation
     if validation and recipe.outcome.rows <= _PLENTY_OF_ROWS_PER_FEATURE * features:
@@ -86,9 +94,17 @@ def fit(context: FitContext) -> FitResult:
     coefficients = solve(penalty, coefficients)
     spread = np.diag(gram)[:-1] - gram[-1, :-1] ** 2 / gram[-1, -1]
     gains = spread * (coefficients[:-1] ** 2).sum(axis=1)
-    return FitResult(
-        Linear(coefficients, link), recipe.outcome.rows, {"penalty": penalty}, gains, {"penalty": penalty}
-    )
+    model, details = Linear(coefficients, link), {"penalty": penalty}
+    if link.kind == "log" and features <= _MOST_REPORTED:
+        information, pearson = over_training(partial(_information, link, coefficients))
+        ridge = np.diag(np.r_[np.full(features, penalty * link.dispersion), 0])
+        # From labels and weights of about unit size back to the user's.
+        unit = recipe.outcome.mean_weight * link.scale ** (2 - link.power)
+        free = max(recipe.outcome.rows - np.linalg.matrix_rank(gram, 1e-7 * gram[-1, -1], hermitian=True), 1)
+        details["dispersion"] = dispersion = float(pearson * unit / free)
+        inverse = np.linalg.pinv(information + ridge, 1e-12, hermitian=True)
+        model = Linear(coefficients, link, inverse / unit * (1 if link.power == 1 else dispersion))
+    return FitResult(model, recipe.outcome.rows, details, gains, {"penalty": penalty})
 
 
 def fit_to_scores(scores: np.ndarray, examples: Examples, outcome: Outcome, penalty: float) -> Linear:
@@ -98,15 +114,14 @@ def fit_to_scores(scores: np.ndarray, examples: Examples, outcome: Outcome, pena
     def over_rows(function: Callable[..., Any]) -> Any:
         return function(design, examples.outcomes, examples.weights)
 
-    start, solve = _solver(over_rows, over_rows(_gram), outcome)
+    start, solve = _solver(over_rows, over_rows(_gram), outcome, Link.of(outcome))
     return Linear(solve(penalty, start), Link.of(outcome))
 
 
 def _solver(
-    over_rows: Callable[..., Any], gram: np.ndarray, outcome: Outcome
+    over_rows: Callable[..., Any], gram: np.ndarray, outcome: Outcome, link: Link
 ) -> tuple[np.ndarray, Callable[..., np.ndarray]]:
     """The constant model's coefficients, and the function from a penalty and a start to the best ones."""
-    link = Link.of(outcome)
     constant = np.zeros((len(gram), len(link.start(outcome))))
     constant[-1] = link.start(outcome)
     hessian = link.gradients(constant[-1:], np.zeros(1))[1][0]
@@ -176,11 +191,25 @@ def _loss_and_gradient(
 ) -> tuple[float, np.ndarray]:
     margins = np.vstack([it.T @ coefficients for _, it in _slices(features)])
     errors = link.gradients(margins, link.labels(outcomes))[0]
-    losses = (
-        errors[:, 0] ** 2 / 2 if link.kind == "identity" else row_losses(link.predictions(margins), outcomes)
-    )
+    if link.kind == "log":
+        losses = deviances(link.labels(outcomes), link.means(margins)[:, 0], link.power) / 2 / link.dispersion
+    else:
+        losses = (
+            errors[:, 0] ** 2 / 2
+            if link.kind == "identity"
+            else row_losses(link.predictions(margins), outcomes)
+        )
     errors = errors * weights[:, None]
     return float(weights @ losses), np.sum([it @ errors[rows] for rows, it in _slices(features)], axis=0)
+
+
+def _information(
+    link: Link, coefficients: np.ndarray, features: np.ndarray, outcomes: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Fisher's, and Pearson's chi-squared."""
+    means = link.means(np.vstack([it.T @ coefficients for _, it in _slices(features)]))[:, 0]
+    pearson = weights @ ((link.labels(outcomes) - means) ** 2 / means**link.power)
+    return _gram(features, outcomes, weights * means ** (2 - link.power)), float(pearson)
 
 
 def _slices(features: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -1,7 +1,9 @@
-"""A smooth start for boosting: a curve for each feature, and products of curves for some pairs and triples.
+"""A smooth start for boosting: a curve for each feature, and products of curves for some pairs.
 
 Trees need hundreds of rounds to build such shapes out of steps. `backfitting.py` finds them in a moment.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -49,12 +51,17 @@ class AdditiveModel(Learned):
     curves: Array
     """One for each entry of each term, in order: a row of cells for each margin."""
 
-    def margins(self, matrix: np.ndarray) -> np.ndarray:
+    def term_values(self, matrix: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each term's features, and a row of its values for each margin."""
         cells, curves = self.grid.cells(matrix), iter(self.curves)
-        total = np.zeros((self.curves.shape[1], len(matrix)), np.float32)
         for first, *others in self.terms:
             values = next(curves).take(cells[first], axis=1)
             for other in others:
                 values *= next(curves).take(cells[other], axis=1)
+            yield self.grid.features.take([first, *others]), values
+
+    def margins(self, matrix: np.ndarray) -> np.ndarray:
+        total = np.zeros((self.curves.shape[1], len(matrix)), np.float32)
+        for _, values in self.term_values(matrix):
             total += values
         return total.T

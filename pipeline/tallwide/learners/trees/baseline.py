@@ -38,12 +38,13 @@ class Baseline:
     @classmethod
     def of(cls, encoder: Encoder, rows: Selection, threads: int, batch: Batch) -> "Baseline":
         recipe, encoder = encoder.recipe, replace(encoder, noise=Noise())
-        link = Link.of(recipe.outcome)
+        link = Link.minimising(recipe.outcome, encoder.target.power)
         base = BaseMargin(link.start(recipe.outcome))
         pieces = encode_block(rows, True, base, encoder, batch)
         block, outputs = hold_block(BlockForm(True), link, base, encoder, pieces, threads), len(base.constant)
         many = {"objective": "multi:softprob", "num_class": outputs, "max_delta_step": 2.0}
         leaves = dict.fromkeys(("reg_lambda", "min_child_weight"), 1 if outputs > 1 else 10)
+        leaves |= {"max_delta_step": 2} if link.kind == "log" else {}
         rounds = range(min(_ROUNDS, max(_MOST_TREES // outputs, _LEAST_ROUNDS)))
         grower, cut = Grower(_TREES | leaves | (many if outputs > 1 else {}), link, 0), 2 * len(rounds) // 3
         segments = [grower.grow(it, block, None, threads) for it in (rounds[:cut], rounds[cut:])]

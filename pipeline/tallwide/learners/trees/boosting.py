@@ -13,6 +13,7 @@ from tallwide.learners.trees.matrix import Block
 from tallwide.learners.trees.parameters import higher_is_better
 from tallwide.learners.trees.sampling import grow_on_samples
 from tallwide.learners.trees.segments import Grower, Segment
+from tallwide.learners.trees.validation import ValidationLoss
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class BoostingStep:
     evaluation_interval: int
     may_stop: bool
     seconds: float
+    own_loss: ValidationLoss | None
 
     def __call__(self, block: Block, validation: Block | None, threads: int) -> tuple[Segment, BoostingState]:
         stopping, timed_out, deadline = self.stopping, False, time.monotonic() + self.seconds
@@ -52,6 +54,8 @@ class BoostingStep:
         return segment, BoostingState(stopping, timed_out, sampled)
 
     def _loss(self, booster: xgboost.Booster, validation: Block, has_best: bool) -> float:
+        if self.own_loss:
+            return self.own_loss.of(booster, validation)
         metric, value = self.grower.evaluate(booster, validation)
         # An area is undefined on a small fold of one class, which need not end the job.
         if not (math.isfinite(value) or higher_is_better(metric) or has_best):

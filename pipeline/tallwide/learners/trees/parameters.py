@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tallwide.errors import InputError, suggestion
+from tallwide.settings.losses import LOG_OBJECTIVES, objective_name
 from tallwide.settings.schema import ModelSettings
 
 _ALIASES = {
@@ -54,9 +55,10 @@ def in_scaled_units(parameters: dict[str, Any], scale: float) -> dict[str, Any]:
 
 
 def suits_a_trend(settings: ModelSettings) -> bool:
-    return not {"objective", "scale_pos_weight", "base_score", *_CONSTRAINTS} & set(
-        xgboost_parameters(settings)
+    given = set(xgboost_parameters(settings)) - (
+        {"objective"} if objective_name(settings) in LOG_OBJECTIVES else set()
     )
+    return not {"objective", "scale_pos_weight", "base_score", *_CONSTRAINTS} & given
 
 
 def has_constraints(settings: ModelSettings) -> bool:

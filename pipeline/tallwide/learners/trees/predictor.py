@@ -104,6 +104,32 @@ class Trees:
             return add_margins(boosters, features, start, "value").astype(np.float64)
         return self.link.predictions(add_margins(boosters, features, start))
 
+    @property
+    def has_vector_leaves(self) -> bool:
+        config = json.loads(self._boosters[0].save_config()) if self.segments else {}
+        return bool(config) and int(config["learner"]["learner_model_param"]["num_target"]) > 1
+
+    def contributions(self, features: np.ndarray, approximate: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The mean margins, and XGBoost's TreeSHAP values with the trend's: by row, margin and feature."""
+        import xgboost
+
+        start, trend = self.start.constant.astype(np.float64), self.start.trend
+        values = np.zeros((len(features), len(start), features.shape[1] + 1))
+        matrix = xgboost.DMatrix(features, base_margin=np.zeros(values.shape[:2]))
+        for booster in self._boosters:
+            values += booster.predict(
+                matrix,
+                pred_contribs=True,
+                approx_contribs=approximate,
+                strict_shape=True,
+                validate_features=False,
+            )
+        for indices, amounts in trend.term_values(features) if trend else []:
+            # Its curves are centred, so the factors of a product have equal shares in it.
+            for index in indices:
+                values[:, :, index] += amounts.T / len(indices)
+        return start + values[0, :, -1], values[:, :, :-1]
+
     def saved(self) -> tuple[dict[str, Any], list[bytes]]:
         return {
             "form": "trees",

@@ -111,7 +111,7 @@ class Grower:
         """XGBoost's metric and its value. One such as MAPE needs the target's own units, not the scaled."""
         link, metric = self.link, self.parameters.get("eval_metric")
         matrix: xgboost.DMatrix = rows.matrix
-        if link and link.kind == "identity" and metric not in (None, "rmse", "mae"):
+        if link and (link.kind == "log" or (link.kind == "identity" and metric not in (None, "rmse", "mae"))):
             predictions, blank = link.predictions(margins_of(booster, rows)), np.zeros((len(rows.keys), 1))
             matrix = xgboost.DMatrix(
                 blank, rows.outcomes, weight=rows.weights, base_margin=predictions, nthread=1

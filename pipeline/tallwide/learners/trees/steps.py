@@ -139,9 +139,8 @@ class BoostingSteps:
             held, start = self._loader.hold(index, self._segments), total_rounds(self._schedule)
             span = range(start, min(start + rounds, context.model.max_rounds if interval else 2**62))
             grower = replace(self._grower, parameters=parameters | self._grower.parameters)
-            step = BoostingStep(
-                grower, span, self.state.stopping, interval, may_stop, context.deadline - time.monotonic()
-            )
+            seconds, own_loss = context.deadline - time.monotonic(), self._objective.own_loss
+            step = BoostingStep(grower, span, self.state.stopping, interval, may_stop, seconds, own_loss)
             segment, self.state = run_collective(growers, step, *held, growers.threads)
             if context.checkpoints:
                 context.checkpoints.write(segment.to_checkpoint(asdict(self.state)), index)

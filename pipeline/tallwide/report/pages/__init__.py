@@ -7,9 +7,11 @@ from tallwide.report.page import Page
 from tallwide.report.pages import (
     compare,
     evaluate,
+    explain,
     inspect,
     jobs,
     models,
+    monitor,
     predict,
     retrain,
     schedule,
@@ -21,7 +23,7 @@ from tallwide.report.pages import (
     train,
 )
 
-_COMMANDS = (inspect, train, compare, predict, evaluate, retrain, models, schedule, jobs)
+_COMMANDS = (inspect, train, compare, predict, evaluate, explain, monitor, retrain, models, schedule, jobs)
 _STUDIES = (study_size, study_noise, study_variance, study_bins, study_local)
 _PAGES = {it.__name__.rpartition(".")[2].replace("_", " "): it.page for it in (*_COMMANDS, *_STUDIES)}
 

@@ -1,17 +1,19 @@
+import textwrap
 from functools import partial
 from typing import Any
 
-from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Section, counted, figure, span
+from tallwide.report.page import Canvas, Entry, Page, Section, counted, figure, span
 from tallwide.report.pages import train
 from tallwide.report.pages.evaluate import headline
 from tallwide.report.plots import column, grouped, label, log_axis, ranges
+from tallwide.settings.losses import loss_label
 
-_MOST_DRAWN = 30
+_MOST_DRAWN, _LONGEST_NAME = 30, 250
 _KINDS = {"kfold": "fold", "bootstrap": "bootstrap sample", "rolling": "rolling fold"}
 
 
 def page(result: Entry) -> Page:
-    entries, metric, how = result["candidates"], METRIC_NAMES[result["metric"]], result["resampling"]
+    entries, metric, how = result["candidates"], loss_label(result["metric"]), result["resampling"]
     winner = next(it for it in entries if it["chosen"])
     rule = "the best" if result["choose"] == "best" else "the simplest within one standard error of the best"
     answer = (
@@ -46,13 +48,16 @@ def page(result: Entry) -> Page:
 
 def _draw_finalists(result: Entry, canvas: Canvas) -> None:
     shown = [it for it in result["candidates"] if not it["dropped"]][:_MOST_DRAWN]
-    canvas.set_figheight(1 + 0.28 * len(shown))
     left, right = canvas.subplots(1, 2, sharey=True)
     names, colours = [it["name"] for it in shown], ["C1" if it["chosen"] else "C0" for it in shown]
     ranges(left, names, shown, "loss", colours)
     ranges(right, names, [it["difference"] for it in shown], colours=colours)
+    # A candidate's name ends in what sets it apart, so it is wrapped and not cut.
+    lines = [textwrap.fill(label(it, _LONGEST_NAME), 44) for it in names]
+    left.set_yticks(range(len(lines)), lines)
+    canvas.set_figheight(1 + len(shown) * (0.13 + 0.16 * max(len(it.splitlines()) for it in lines)))
     right.axvline(0, color="grey", lw=1)
-    left.set_xlabel(METRIC_NAMES[result["metric"]])
+    left.set_xlabel(loss_label(result["metric"]))
     right.set_xlabel("less the winner's, paired")
 
 
@@ -60,11 +65,11 @@ def _draw_race(result: Entry, canvas: Canvas) -> None:
     axes = canvas.subplots()
     for name, points in grouped(result["race"], "name").items():
         style: Any = (
-            {"color": "C1", "zorder": 3, "label": label(name)}
+            {"color": "C1", "zorder": 3, "label": textwrap.fill(label(name, _LONGEST_NAME), 60)}
             if name == result["winner"]
             else {"color": "#a9b4c2"}
         )
         axes.plot(column(points, "rows"), column(points, "loss"), "o-", **style)
     log_axis(axes, "x", "training rows")
-    axes.set_ylabel(METRIC_NAMES[result["metric"]])
+    axes.set_ylabel(loss_label(result["metric"]))
     axes.legend()

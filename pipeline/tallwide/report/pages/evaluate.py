@@ -2,8 +2,10 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Section, counted, figure, span
+from tallwide.report.page import Canvas, Entry, Page, Section, counted, figure, span
+from tallwide.report.pages.review import review_sections
 from tallwide.report.plots import column, grouped, label, line_with_band, ranges
+from tallwide.settings.losses import METRIC_NAMES, loss_label
 
 _MOST_REASONS = 4
 _LINEAR_WITHIN = 10
@@ -16,7 +18,7 @@ def page(result: Entry) -> Page:
     answer = f"On {counted(result['rows'], 'row')}, {headline(result)}.{skipped}"
     sections = [metrics_section(result), *trust_sections(result, "evaluated rows")]
     if sides := result.get("by_origin"):
-        metric = METRIC_NAMES[next(iter(result["metrics"]))]
+        metric = loss_label(next(iter(result["metrics"])))
         learned = sides["learned"]
         unseen = sides["unseen"]
         about = "about " * (sum(it["measured_on"] for it in sides.values() if it) < result["rows"])
@@ -73,7 +75,7 @@ def trust_sections(result: Entry, rows: str) -> list[Section]:
     """What the model's choices are worth, and how far its outputs can be taken at their word."""
     if not result["domain"]:
         return []
-    sections = [_decisions(result)] if result["decisions"] else []
+    sections = ([_decisions(result)] if result["decisions"] else []) + review_sections(result)
     if result["calibration"]:
         text = (
             "Left: calibrated probabilities lie on the diagonal. Right: "
@@ -133,7 +135,7 @@ def _draw_probabilities(result: Entry, canvas: Canvas) -> None:
 
 
 def _domain(result: Entry, rows: str) -> list[Section]:
-    domain, metric = result["domain"], METRIC_NAMES[next(iter(result["metrics"]))]
+    domain, metric = result["domain"], loss_label(next(iter(result["metrics"])))
     sides = {side: domain[side] for side in ("inside", "outside") if domain[side]}
     inside = (domain["inside"] or {"rows": 0})["rows"] / sum(it["rows"] for it in sides.values())
     losses = " and ".join(f"{figure(it['loss'])} {side}" for side, it in sides.items())

@@ -1,5 +1,6 @@
 from tallwide.errors import listing
 from tallwide.report.page import Entry, Page, Section, counted
+from tallwide.settings.losses import METRIC_NAMES
 
 
 def page(result: Entry) -> Page:
@@ -8,7 +9,8 @@ def page(result: Entry) -> Page:
         {
             "version": it["version"],
             "": "current" if it["current"] else "",
-            "test loss": it["loss"],
+            "metric": METRIC_NAMES.get(it.get("metric")),
+            "on its test rows": it["loss"],
             "training rows": it["rows"],
         }
         for it in versions

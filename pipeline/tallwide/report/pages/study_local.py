@@ -1,13 +1,14 @@
 from tallwide.errors import listing
-from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Section, figure, span
+from tallwide.report.page import Canvas, Entry, Page, Section, figure, span
 from tallwide.report.plots import column, grouped, ranges
+from tallwide.settings.losses import loss_label
 
 _MOST_DRAWN = 40
 _VERDICTS = {"local": "its own model", "global": "the global model"}
 
 
 def page(result: Entry) -> Page:
-    entries, metric, overall = result["segments"], METRIC_NAMES[result["metric"]], result["overall"]
+    entries, metric, overall = result["segments"], loss_label(result["metric"]), result["overall"]
     by_verdict = {verdict: column(each, "segment") for verdict, each in grouped(entries, "verdict").items()}
     if better := by_verdict.get("local"):
         answer = (

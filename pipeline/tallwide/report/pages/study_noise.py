@@ -1,14 +1,15 @@
 from functools import partial
 from typing import Any
 
-from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Section, figure, span
+from tallwide.report.page import Canvas, Entry, Page, Section, figure, span
 from tallwide.report.plots import column, grouped, line_with_band, model_colour
+from tallwide.settings.losses import METRIC_NAMES, loss_label
 
 _PANELS = {"training": "Noise in training", "new data": "Noise in new data", "both": "Noise in both"}
 
 
 def page(result: Entry) -> Page:
-    metric = METRIC_NAMES[result["metric"]]
+    metric = loss_label(result["metric"])
     on_predictors = result["on"] == "predictors"
     table = [
         {"model": it["model"], "level": it["level"]}
@@ -69,7 +70,7 @@ def draw_levels(result: Entry, canvas: Canvas) -> None:
                     column(plain, "level"), column(plain, _quality(result)), "o-", color=model_colour(model)
                 )
         axes.set_title(_PANELS.get(place, ""))
-    panels[0].set_ylabel(METRIC_NAMES[result["metric"]])
+    panels[0].set_ylabel(loss_label(result["metric"]))
     if not on_predictors:
         panels[1].set_ylabel(METRIC_NAMES[_quality(result)])
     canvas.supxlabel(_level_name(result), fontsize=10)

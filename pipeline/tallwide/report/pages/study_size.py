@@ -1,15 +1,16 @@
 from functools import partial
 from typing import Any
 
-from tallwide.report.page import METRIC_NAMES, Canvas, Entry, Page, Panel, Section, figure, span
+from tallwide.report.page import Canvas, Entry, Page, Panel, Section, figure, span
 from tallwide.report.plots import column, grouped, label, line_with_band, log_axis, model_colour
+from tallwide.settings.losses import loss_label
 
 _MOST_SEGMENT_LINES = 8
 _AXES = {"random": "random subsets", "importance": "most important first"}
 
 
 def page(result: Entry) -> Page:
-    metric, points = METRIC_NAMES[result["metric"]], result["points"]
+    metric, points = loss_label(result["metric"]), result["points"]
     measured = [
         {
             "model": it["model"],
@@ -88,7 +89,7 @@ def draw_curves(result: Entry, canvas: Canvas) -> None:
             line_with_band(panels[0], [last, *ahead], "rows", model_colour(model), style="--")
     panels[0].set(
         title=f"More rows, with all {by_axis['rows'][0]['predictors']} predictors",
-        ylabel=METRIC_NAMES[result["metric"]],
+        ylabel=loss_label(result["metric"]),
     )
     log_axis(panels[0], "x", "training rows")
     panels[0].legend()
@@ -184,7 +185,8 @@ def _doublings(result: Entry, metric: str) -> list[dict[str, Any]]:
 
 def _enough(result: Entry) -> str:
     enough = result["enough_rows"]
-    goal = f"within {result['tolerance'] * 100:g}% of the best loss that more rows can reach"
+    metric = loss_label(result["metric"])
+    goal = f"within {result['tolerance'] * 100:g}% of the best {metric} that more rows can reach"
     if enough["value"] is None:
         least = f" It is likely more than {_rough(enough['low'])}." if enough["low"] else ""
         return f"The data cannot say how many rows come {goal}.{least}"
@@ -194,7 +196,8 @@ def _enough(result: Entry) -> str:
 
 def _back_test(result: Entry) -> str:
     return " ".join(
-        f"As a check, the {it['model']} model's loss at {it['rows']:,} rows was forecast from sizes up "
+        f"As a check, the {it['model']} model's {loss_label(result['metric'])} "
+        f"at {it['rows']:,} rows was forecast from sizes up "
         f"to {it['from_rows']:,}, and missed by {_percent(it['error'])}."
         for it in result["back_test"]
     )

@@ -1,4 +1,5 @@
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -6,10 +7,12 @@ from tallwide.errors import listing
 from tallwide.report.page import Canvas, Entry, Page, Section, counted, figure, span
 from tallwide.report.pages import uplift
 from tallwide.report.pages.evaluate import headline, metrics_section, tidy_metrics, trust_sections
+from tallwide.report.pages.explain import effects_section
 from tallwide.report.plots import column, label
 from tallwide.settings.crosses import cross_label
+from tallwide.settings.losses import DEVIANCES, loss_label
 
-_MOST_BARS = 30
+_MOST_BARS, _MOST_TERMS = 30, 40
 _PLAN_WIDTH = 20
 _COUNTED = {
     "model.params": "parameter",
@@ -43,7 +46,9 @@ def page(result: Entry) -> Page:
     saved = f" Saved to {result['out']}." if result["out"] else ""
     sections = [
         metrics_section(result),
+        _coefficients(result.get("coefficients", [])),
         _importance(result),
+        effects_section(result),
         *trust_sections(result, "test rows"),
         Section(
             "The fit",
@@ -81,9 +86,25 @@ def _table(result: Entry) -> str:
     return " ".join(said)
 
 
+def _coefficients(entries: list[Entry]) -> Section:
+    table = [
+        {
+            "term": it["term"] + (f" = {it['level']}" if it["level"] else ""),
+            "coefficient": it["coefficient"],
+            "standard error": it["standard_error"],
+            "factor": math.exp(min(it["coefficient"], 700)),
+            "p": "<0.001" if it["p_value"] < 0.001 else f"{it['p_value']:.3f}",
+        }
+        for it in entries
+    ]
+    text = "On the log scale. One more unit of a term multiplies the prediction by its factor."
+    return Section("Coefficients", text if table else "", table, in_summary=len(table) <= _MOST_TERMS)
+
+
 def _importance(result: Entry) -> Section:
     entries = result.get("importance", [])
-    rise = f"rise in {'RMSE' if result['task'] == 'regression' else 'log loss'}"
+    usual = "rmse" if result["task"] == "regression" else "log_loss"
+    rise = f"rise in {loss_label(next((it for it in result['metrics'] if it in DEVIANCES), usual))}"
     names = [it["name"] + (" (group)" if it["kind"] == "group" else "") for it in entries]
 
     def draw(canvas: Canvas) -> None:
