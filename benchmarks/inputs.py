@@ -6,11 +6,13 @@ from pathlib import Path
 
 import duckdb
 import pyarrow.dataset
+import pyarrow.parquet as pq
 from deltalake import write_deltalake
 
 from measure import DEFAULT_FOLDER, loss_of, measure, record, tallwide
 from tables import write_table
 
+_COLUMNS = ["y", *(f"x{it}" for it in range(17)), "c1", "c2", "c3", "split"]
 _BATCHES = {
     "csv": "import duckdb; batches = duckdb.read_csv(path).to_arrow_reader(50_000)",
     "delta": "import deltalake; batches = deltalake.DeltaTable(path).to_pyarrow_dataset().to_batches()",
@@ -29,10 +31,12 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER)
     given, rows = parser.parse_args(), []
-    parquet = write_table("mixed", given.rows, given.folder / f"mixed-{given.rows}-2", 2)
+    parquet = given.folder / f"inputs-{given.rows}"
     paths = {"parquet": parquet, "delta": Path(f"{parquet}-delta"), "csv": parquet.with_suffix(".csv")}
     if not paths["csv"].exists():
         shutil.rmtree(paths["delta"], ignore_errors=True)
+        for part in write_table("mixed", given.rows, parquet, 2).glob("*.parquet"):
+            pq.write_table(pq.read_table(part, columns=_COLUMNS), part, use_dictionary=_COLUMNS[-4:])
         write_deltalake(
             paths["delta"], pyarrow.dataset.dataset(parquet).scanner(use_threads=False).to_reader()
         )

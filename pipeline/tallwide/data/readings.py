@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -50,6 +51,7 @@ _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p
 _SPACES = " \u00a0\u202f"
 _CURRENCY = f"[$€£¥][{_SPACES}]?|[{_SPACES}]?[$€£¥%]$"
 _LONGEST_NUMBER = 18
+_AFTER_A_LEADING_ZERO = np.isin(range(256), list(b"0123456789xX"))
 _PROBED = 32
 
 
@@ -90,12 +92,18 @@ def without_nulls(text: pa.Array, nulls: Sequence[str]) -> pa.Array:
 
 def has_codes(text: pa.Array) -> bool:
     """Digits that would lose something as a number: leading zeros, or the end of a long id."""
-    lengths = pc.binary_length(text)
-    padded = pc.and_not(pc.starts_with(text, "0"), pc.or_(pc.starts_with(text, "0."), pc.equal(lengths, 1)))
-    long = pc.and_(pc.greater(lengths, _LONGEST_NUMBER), pc.ascii_is_decimal(text))
-    if long.true_count and _by_arrow(text.filter(long), "integer") is None:
+    # On the bytes themselves, since Arrow's string kernels would take as long as parsing the numbers.
+    text, width = text.drop_null(), np.int32 if pa.types.is_string(text.type) else np.int64
+    if not len(text):
+        return False
+    _, offsets, content = text.buffers()
+    edges = np.frombuffer(offsets, width)[text.offset : text.offset + len(text) + 1]
+    lengths, characters = np.diff(edges), np.frombuffer(content or b"", np.uint8)
+    starts = edges[:-1][lengths > 1]
+    if _AFTER_A_LEADING_ZERO[characters[starts[characters[starts] == ord("0")] + 1]].any():
         return True
-    return bool(padded.true_count and pc.match_substring_regex(text.filter(padded), r"^0[\dxX]").true_count)
+    long = text.take(np.flatnonzero(lengths > _LONGEST_NUMBER))
+    return _by_arrow(long.filter(pc.ascii_is_decimal(long)), "integer") is None
 
 
 def _by_arrow(text: pa.Array, reading: str) -> pa.Array | None:
