@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 from deltalake import write_deltalake
@@ -17,6 +18,12 @@ _BATCHES = {
     "csv": "import duckdb; batches = duckdb.read_csv(path).to_arrow_reader(50_000)",
     "delta": "import deltalake; batches = deltalake.DeltaTable(path).to_pyarrow_dataset().to_batches()",
 }
+
+
+def as_printed(table: pa.Table) -> pa.Table:
+    """Each float becomes the double that its text stands for, so that all three formats hold equal values."""
+    columns = [it.cast(pa.string()).cast(pa.float64()) if it.type == pa.float32() else it for it in table]
+    return pa.table(columns, table.column_names)
 
 
 def one_pass(kind: str, path: Path) -> float:
@@ -36,7 +43,7 @@ if __name__ == "__main__":
     if not paths["csv"].exists():
         shutil.rmtree(paths["delta"], ignore_errors=True)
         for part in write_table("mixed", given.rows, parquet, 2).glob("*.parquet"):
-            pq.write_table(pq.read_table(part, columns=_COLUMNS), part, use_dictionary=_COLUMNS[-4:])
+            pq.write_table(as_printed(pq.read_table(part, columns=_COLUMNS)), part, use_dictionary=_COLUMNS[-4:])
         write_deltalake(
             paths["delta"], pyarrow.dataset.dataset(parquet).scanner(use_threads=False).to_reader()
         )
