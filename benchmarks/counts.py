@@ -38,11 +38,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("large", type=Path, help="holds fremtpl2freq.parquet")
     frame = pd.read_parquet(parser.parse_args().large / "fremtpl2freq.parquet").drop(columns="IDpol")
-    frame["split"] = np.where(np.random.default_rng(1).random(len(frame)) < 0.2, "test", "train")
     runs = {f"tallwide {it}": (by_tallwide, it) for it in ("boosted", "linear", "additive")}
     runs |= {f"LightGBM {it}": (by_lightgbm, it, 0.1) for it in (31, 255)}
+    # A policyholder often has several rows, which differ only in their exposure and claims.
+    holders = frame.groupby(list(frame.columns.drop(["ClaimNb", "Exposure"])), observed=True).ngroup()
     rows = []
-    for name, (function, *arguments) in runs.items():
-        started = time.perf_counter()
-        rows.append({"tool": name, "deviance": function(frame, *arguments), "seconds": time.perf_counter() - started})
+    for held_out, units in (("policyholders", holders), ("rows", np.arange(len(frame)))):
+        frame["split"] = np.where(np.random.default_rng(1).random(len(frame))[units] < 0.2, "test", "train")
+        for name, (function, *arguments) in runs.items():
+            started, deviance = time.perf_counter(), function(frame, *arguments)
+            seconds = time.perf_counter() - started
+            rows.append({"held_out": held_out, "tool": name, "deviance": deviance, "seconds": seconds})
     record("counts", rows)
