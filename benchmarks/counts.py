@@ -20,7 +20,8 @@ def by_lightgbm(frame: pd.DataFrame, leaves: int, rate: float) -> float:
     held = ~test & (np.random.default_rng(0).random(len(frame)) < 0.1)
     offsets = np.log(frame.Exposure * frame.ClaimNb[~test].sum() / frame.Exposure[~test].sum())
     train, validation = (
-        lightgbm.Dataset(features[it], frame.ClaimNb[it], init_score=offsets[it]) for it in (~test & ~held, held)
+        lightgbm.Dataset(features[it], frame.ClaimNb[it], init_score=offsets[it])
+        for it in (~test & ~held, held)
     )
     options = {"objective": "poisson", "num_leaves": leaves, "learning_rate": rate, "verbose": -1}
     stopping = [lightgbm.early_stopping(30, verbose=False)]

@@ -43,7 +43,9 @@ if __name__ == "__main__":
     if not paths["csv"].exists():
         shutil.rmtree(paths["delta"], ignore_errors=True)
         for part in write_table("mixed", given.rows, parquet, 2).glob("*.parquet"):
-            pq.write_table(as_printed(pq.read_table(part, columns=_COLUMNS)), part, use_dictionary=_COLUMNS[-4:])
+            pq.write_table(
+                as_printed(pq.read_table(part, columns=_COLUMNS)), part, use_dictionary=_COLUMNS[-4:]
+            )
         write_deltalake(
             paths["delta"], pyarrow.dataset.dataset(parquet).scanner(use_threads=False).to_reader()
         )

@@ -27,16 +27,32 @@ if __name__ == "__main__":
         earlier, spare = frame[~later][20_000:], frame[~later][:20_000]
         result = tallwide.train(earlier, target, time_column=clock, split={"test": 0.05})
         main = next(it["name"] for it in result.importance if frame[it["name"]].dtype.kind == "f")
-        faults = {"as it is": lambda it: it, "times 1.609": lambda it: it * 1.609, "60% null": lambda it: it.where(np.arange(len(it)) % 5 > 2)}
+        faults = {
+            "as it is": lambda it: it,
+            "times 1.609": lambda it: it * 1.609,
+            "60% null": lambda it: it.where(np.arange(len(it)) % 5 > 2),
+        }
         drawn = [spare.sample(2_000, random_state=it) for it in range(_BATCHES)]
         found = defaultdict(list)
         for kind, batches in (("random rows", drawn), ("later months", months[:_BATCHES])):
             for fault, change in faults.items():
                 for batch in batches if fault == "as it is" else batches[::3]:
-                    drift = result.model.monitor(batch.drop(columns=target).assign(**{main: change(batch[main])})).drift
+                    drift = result.model.monitor(
+                        batch.drop(columns=target).assign(**{main: change(batch[main])})
+                    ).drift
                     found[kind, fault].append([it["column"] for it in drift])
         for (kind, fault), runs in found.items():
             reported = sum(bool(it) if fault == "as it is" else main in it for it in runs)
             named = " ".join(sorted({it for each in runs for it in each}))
-            rows.append({"table": name, "batches": kind, "main": main, "fault": fault, "runs": len(runs), "reported": reported, "named": named})
+            rows.append(
+                {
+                    "table": name,
+                    "batches": kind,
+                    "main": main,
+                    "fault": fault,
+                    "runs": len(runs),
+                    "reported": reported,
+                    "named": named,
+                }
+            )
     record("monitoring", rows)

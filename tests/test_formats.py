@@ -60,6 +60,14 @@ def test_settings_that_came_after_a_stores_release_do_not_count_as_changes():
     assert champion.settings["split"].keys() == Settings().public()["split"].keys()
 
 
+def test_a_saved_summary_of_the_training_rows_still_serves_monitor():
+    rows = pd.DataFrame(json.loads((FORMATS / "5" / "rows.json").read_text())).astype(
+        {"when": "datetime64[s]"}
+    )
+    moved = pd.concat([rows] * 10).assign(price="5000,5")
+    assert tallwide.load(FORMATS / "5" / "counts").monitor(moved).drift[0]["column"] == "price"
+
+
 def test_a_plan_with_retired_choices_still_runs(tmp_path):
     stages = "schedule = [{rounds = 3, max_depth = 2, refit_leaves = true}, {rounds = 2}]"
     (tmp_path / "plan.toml").write_text(f"[model]\nrefit_leaves = true\nwarmup_rounds = 3\n{stages}\n")

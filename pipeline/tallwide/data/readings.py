@@ -97,7 +97,7 @@ def has_codes(text: pa.Array) -> bool:
     if not len(text):
         return False
     _, offsets, content = text.buffers()
-    edges = np.frombuffer(offsets, width)[text.offset : text.offset + len(text) + 1]
+    edges: np.ndarray = np.frombuffer(offsets, width)[text.offset : text.offset + len(text) + 1]
     lengths, characters = np.diff(edges), np.frombuffer(content or b"", np.uint8)
     starts = edges[:-1][lengths > 1]
     if _AFTER_A_LEADING_ZERO[characters[starts[characters[starts] == ord("0")] + 1]].any():

@@ -114,11 +114,11 @@ def _findings(
             model,
             reference,
             batch.take(np.flatnonzero(labelled)[:_CHECKED_ROWS]).in_key_order(),
-            "the new rows",
+            "this batch",
         )
     else:
         unlabelled = batch.take(slice(_CHECKED_ROWS), [it for it in columns if it != model.target.name])
-        new = UnlabelledRows(model, reference, unlabelled, "the new rows")
+        new = UnlabelledRows(model, reference, unlabelled, "this batch")
     return {it.column: it.text for it in reversed(new.faults(new.now, 1))}
 
 

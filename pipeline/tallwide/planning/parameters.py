@@ -22,7 +22,7 @@ _FOR_SAMPLED_ROWS = {"min_child_weight": 0.01, "reg_lambda": 1.0, "max_delta_ste
 """The hard rows that are left weigh little, and a long step would go wrong on those left out."""
 _RATE_TIMES_ROUNDS = 8
 _FOR_A_DEVIANCE = 0.4
-"""Of the usual rate. A few rows hold most of a count or an amount, so a leaf is noisier than its size says."""
+"""Of the usual rate. A few rows hold most of a count or an amount, so a leaf is noisy for its size."""
 _ROWS_IN_A_LEAF = 3_000
 _SMALL, _MEDIUM, _LARGER, _MOST_LEAVES = 10, (24, 255), 6, 1_023
 _BINS_FOR_A_TREE, _ROWS_FOR_THOSE, _LEAST_BINS = 8_000, 50_000, 22
@@ -43,7 +43,9 @@ def choose_tree_sizes(spec: FitSpec, dataset: Dataset) -> Plan:
     medium = round(np.clip(_rows_for_a_tree(spec, rows) / _ROWS_IN_A_LEAF, *_MEDIUM))
     leaves = {"small": _SMALL, "medium": medium, "large": min(_LARGER * medium, _MOST_LEAVES)}
     given: Any = model.tree_sizes if isinstance(model.tree_sizes, dict) else {}
-    haste = max(_least_rate(spec, rows, medium) / _rate(rows, medium), _FOR_A_DEVIANCE if spec.target.power else 1)
+    haste = max(
+        _least_rate(spec, rows, medium) / _rate(rows, medium), _FOR_A_DEVIANCE if spec.target.power else 1
+    )
     sizes = {
         size: _leaf_wise(spec, it, haste * _rate(rows, it)) | given.get(size, {})
         for size, it in leaves.items()

@@ -68,7 +68,7 @@ def effects_section(result: Entry) -> Section:
         for index, (name, points) in enumerate(curves.items(), 1):
             axes = canvas.add_subplot(lines, min(2, len(curves)), index)
             _draw_curve(axes, points, label(outcome))
-            axes.set_title(label(name))
+            axes.set_title(label(name), loc="left", weight="bold", pad=8)
         if len(classes) > 1:
             canvas.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4)
 

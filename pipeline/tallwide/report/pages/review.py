@@ -25,7 +25,7 @@ def review_sections(result: Entry) -> list[Section]:
 def _share(entry: Entry | None) -> str:
     if not entry:
         return ""
-    within = "" if entry["low"] is None else f" ({entry['low']:.1%} to {entry['high']:.1%})"
+    within = "" if entry["low"] is None else f" ({100 * entry['low']:.1f} to {100 * entry['high']:.1f})"
     return f"{entry['value']:.1%}{within}"
 
 
@@ -150,7 +150,7 @@ def _segments(result: Entry, entries: list[Entry]) -> Section:
     metric = loss_label(next(iter(result["metrics"])))
     table = [
         {
-            "segment": it["segment"],
+            f"by {result['segment']}": it["segment"],
             "rows": it["rows"],
             metric: it["loss"],
             "95% interval": span(it),
