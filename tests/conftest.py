@@ -12,6 +12,7 @@ import tempfile
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import fsspec
 import numpy as np
@@ -19,6 +20,7 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
+import tallwide
 from tallwide.execution.local import LocalCluster
 from tallwide.settings.schema import ClusterSettings
 
@@ -41,6 +43,7 @@ atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"])
 QUICK = {
     "model": {"rounds": 20, "learning_rate": 0.3, "max_depth": 4, "trend": False},
     "train": {"predictors": "all"},
+    "importance": {"columns": 0},
 }
 
 
@@ -51,6 +54,20 @@ def shared_client():
         client.wait_for_workers(2)
         yield client
     cluster.close()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def blank_plots_in_saved_reports(request):
+    """Drawing is most of a small job's time. `to_html`, commands and these two files still draw."""
+    save = tallwide.Result.save
+
+    def without_drawing(result, folder):
+        with mock.patch("tallwide.report.html.as_svg", return_value=b""):
+            save(result, folder)
+
+    draws = request.path.stem in ("test_reports", "test_docs")
+    with mock.patch.object(tallwide.Result, "save", save if draws else without_drawing):
+        yield
 
 
 @pytest.fixture

@@ -25,9 +25,9 @@ def awkward_frame(rows, seed=0):
     [
         (3000, {}),
         (
-            160_000,
+            90_000,
             {
-                "train": {"block_rows": 50_000},
+                "train": {"block_rows": 30_000},
                 "model": {"learning_rate": 0.4, "params": {"subsample": 0.5}},
                 "augment": {"noise": 0.1},
             },

@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import tallwide
-from conftest import command, make_frame
+from conftest import QUICK, command, make_frame
 from tallwide.errors import InputError
-from typed_rows import FAST, fitted, orders, rows_of
+from typed_rows import fitted, orders, rows_of
 
 ROWS = orders()
 GERMAN = {"sep": ";", "decimal": ",", "date_format": "%d.%m.%Y", "lineterminator": "\r\n"}
@@ -168,7 +168,7 @@ def test_a_csv_is_replaced_only_if_it_is_ours_and_unedited(tmp_path, clean):
 
 
 def test_retraining_checks_each_new_csv(tmp_path):
-    job = {"data": {"path": tmp_path / "t", "target": "y"}, "store": {"path": tmp_path / "store"}} | FAST
+    job = {"data": {"path": tmp_path / "t", "target": "y"}, "store": {"path": tmp_path / "store"}} | QUICK
     actions = []
     for night, scale in enumerate([1, 1, 100]):
         saved(

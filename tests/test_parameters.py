@@ -18,7 +18,7 @@ ONE_FIT = {"train": {"predictors": "all", "folds": 1}, "importance": {"columns":
     [
         (False, {}),
         (False, {"gamma": 4e5, "reg_alpha": 900.0, "max_delta_step": 300.0, "base_score": 4000.0}),
-        (False, {"objective": "count:poisson"}),
+        (False, {"objective": "reg:pseudohubererror", "huber_slope": 1000.0}),
         (True, {}),
         (True, {"scale_pos_weight": 3.0}),
     ],

@@ -87,7 +87,7 @@ def test_evaluate_matches_scikit_learn(model, cluster, tmp_path):
     assert (result.rows, result.skipped) == (8995, 5)
     assert result.metrics["r2"] == pytest.approx(r2_score(new.y[5:], model.predict(new[5:]).prediction))
     assert result.metrics == pytest.approx(model.evaluate(new).metrics)
-    assert list(result.to_frame().metric) == ["rmse", "mae", "r2"]
+    assert list(result.to_frame().metric) == ["rmse", "mae", "r2", "gini"]
 
 
 def test_a_damaged_or_newer_model_is_refused(saved, tmp_path):

@@ -15,9 +15,9 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.types import LongType
 
 import tallwide
-from conftest import make_frame
+from conftest import QUICK, make_frame
 from tallwide.errors import InputError
-from typed_rows import FAST, fitted, orders, rows_of
+from typed_rows import fitted, orders, rows_of
 
 ROWS = orders()
 SMALL = pa.table({"n": [1, 2, 3], "p": ["01", "x y/z%", None], "s": [{"k": 7}] * 3})
@@ -133,7 +133,7 @@ def test_iceberg_deletions_renames_partitions_and_snapshots(tmp_path):
 def test_retraining_sees_commits_and_not_compactions(tmp_path, kind):
     nights = [pa.table(make_frame(1500, it)) for it in range(2)]
     table, path = iceberg(tmp_path, nights[0].schema) if kind == "iceberg" else (None, tmp_path / "t")
-    job, actions = {"data": {"path": path, "target": "y"}, "store": {"path": tmp_path / "store"}} | FAST, []
+    job, actions = {"data": {"path": path, "target": "y"}, "store": {"path": tmp_path / "store"}} | QUICK, []
     for rows in nights:
         table.append(rows) if table else write_deltalake(path, rows, mode="append")
         actions.append(tallwide.retrain(**job).action)

@@ -224,7 +224,7 @@ def test_objectives_and_parameters_pass_through():
     ).prediction.is_monotonic_increasing
     for model, message in [
         ({"params": {"max_dept": 3}}, "max_dept"),
-        ({"objective": "count:poisson"}, "label"),
+        ({"objective": "count:poisson"}, "negative values"),
     ]:
         with pytest.raises(InputError, match=message):
             tallwide.train(frame, "y", model=model)

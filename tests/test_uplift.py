@@ -32,7 +32,7 @@ def test_the_direct_learner_beats_the_two_model_difference_and_pays(tmp_path):
     ours, *others = result.uplift["policies"]
     assert ours["low"] < ((predicted.contact == "mail") * (4 * new.effect - 1)).mean() < ours["high"]
     assert len(others) == 3 and all(it["value"] < ours["value"] for it in others)
-    assert model.evaluate(new).rows == (new.arm == "none").sum() and result.to_html().count("<img") == 3
+    assert model.evaluate(new).rows == (new.arm == "none").sum() and result.to_html().count("<img") == 4
 
 
 def test_no_uplift_is_found_where_there_is_none():

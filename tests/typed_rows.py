@@ -8,8 +8,6 @@ import tallwide
 from conftest import QUICK
 from tallwide.api.job import Job
 
-FAST = QUICK | {"importance": {"columns": 0}}
-
 
 def orders(rows=600, seed=0):
     draw = np.random.default_rng(seed)
@@ -30,7 +28,7 @@ def orders(rows=600, seed=0):
 
 
 def fitted(data, target="y", **settings):
-    return tallwide.train(data, target, **FAST | settings)
+    return tallwide.train(data, target, **QUICK | settings)
 
 
 def rows_of(data, **settings):

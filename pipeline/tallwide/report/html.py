@@ -57,6 +57,7 @@ def as_html(page: Page, whole_page: bool = True) -> str:
 def as_svg(draw: Callable[["Figure"], None]) -> bytes:
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
     from matplotlib.rcsetup import cycler
 
     style: Any = _STYLE | {"axes.prop_cycle": cycler(color=_COLOURS)}
@@ -64,6 +65,9 @@ def as_svg(draw: Callable[["Figure"], None]) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         canvas = Figure(figsize=(8.4, 3.8), layout="constrained")
         draw(canvas)
+        # Laid out here, since saving would draw everything twice for that.
+        ConstrainedLayoutEngine().execute(canvas)
+        canvas.set_layout_engine(None)
         buffer = io.BytesIO()
         canvas.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()
