@@ -65,6 +65,9 @@ def test_saved_test_predictions_give_the_metrics_and_the_gini(tmp_path, shared_c
     gini = saved.y.cov(saved.prediction.rank()) / saved.y.cov(saved.y.rank())
     assert result.metrics["gini"] == pytest.approx(gini, abs=1e-3) and "idle" not in result.predictors
     assert sum(it["share"] * it["value"] for it in result.regression_lift) == pytest.approx(saved.y.mean())
+    assert tallwide.train(tmp_path / "t", config=tmp_path / "m" / "plan.toml").metrics == pytest.approx(
+        result.metrics
+    )
     lowest = saved.nsmallest((first := result.segments[0])["rows"], "idle")
     assert len(result.segments) == 10 and first["segment"].startswith("under -1.")
     assert first["loss"] == pytest.approx(metrics.root_mean_squared_error(lowest.y, lowest.prediction))

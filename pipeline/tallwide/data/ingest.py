@@ -12,8 +12,9 @@ from tallwide.data.batch import Columns, transposed
 from tallwide.data.identity import content_hashes
 from tallwide.data.io.source import Partition
 from tallwide.data.labels import are_listed
+from tallwide.data.roles import Roles
 from tallwide.data.row_sample import RowSample
-from tallwide.data.schema import Kind, kind_of
+from tallwide.data.schema import kind_of
 from tallwide.data.values import has_value, is_null, to_values
 from tallwide.errors import InputError
 from tallwide.execution.spill import SpillFile
@@ -96,10 +97,8 @@ class StoredPartition:
         return {name: columns[name] for name in names}
 
 
-def ingest(
-    kinds: dict[str, Kind], settings: Settings, partition: Partition, payloads: Any
-) -> StoredPartition:
-    stored = StoredPartition()
+def ingest(roles: Roles, settings: Settings, partition: Partition, payloads: Any) -> StoredPartition:
+    stored, kinds = StoredPartition(), roles.kinds
     target, split = settings.data.target, settings.split
     named = [name for name in kinds if name in (target, settings.study.segment) or kinds[name] == "text"]
     categories, passed = [name for name in kinds if kinds[name] == "text"], 0
@@ -126,7 +125,7 @@ def ingest(
         named = [name for name in named if distinct[name].values is not None]
         stored.ingested = merge(stored.ingested, IngestSummary(rows, len(usable) - rows, distinct=distinct))
         if len(table):
-            hashes = content_hashes(columns, settings.seed)
+            hashes = content_hashes({name: columns[name] for name in roles.keyed}, settings.seed)
             stored.append(
                 columns, hashes, passed + np.flatnonzero(kept) if settings.train.save_predictions else None
             )

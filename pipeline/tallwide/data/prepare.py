@@ -168,9 +168,7 @@ def _ingest(
             source, roles, workers, [(home, it.rows) for home, it in zip(homes, partitions, strict=True)]
         )
     stored: dict[str, dict[int, Any]] = {}
-    read = source.map(
-        partial(ingest, roles.kinds, settings), partitions, workers, f"Reading {source.rows:,} rows"
-    )
+    read = source.map(partial(ingest, roles, settings), partitions, workers, f"Reading {source.rows:,} rows")
     for number, (home, future) in enumerate(read):
         stored.setdefault(home, {})[number] = future
     ingested = merge_all(

@@ -24,6 +24,11 @@ class Roles:
     """Of the columns that are read."""
     predictors: list[str]
 
+    @property
+    def keyed(self) -> dict[str, Kind]:
+        """Those that go into a row's key. One that is read only for a report must not change the split."""
+        return {name: kind for name, kind in self.kinds.items() if self.role[name] != "segment"}
+
 
 def assign_roles(schema: Schema, settings: Settings) -> Roles:
     data, split = settings.data, settings.split

@@ -82,7 +82,9 @@ def _unseen_by_both(
     same_choice = all(
         before["data"][name] == now["data"][name] for name in ("drop", "columns", "categorical", "weight")
     )
-    same_content = same_choice and (set(champion.result["columns_read"]) == set(kinds) or not files.rewritten)
+    same_content = same_choice and (
+        set(champion.result["columns_read"]) == set(prepared.roles.keyed) or not files.rewritten
+    )
     keys = [it and it.columns for it in (model.provenance.grouping, prepared.splitter.grouping)]
     same_content &= keys[0] == keys[1]
     if profile and (told := _without_learned(profile, prepared)):

@@ -69,7 +69,8 @@ class Plan(BaseModel, frozen=True):
         tree["model"] = {"kind": settings.model.kind} | tree.get("model", {})
         # The data is named on the command line, and a time limit has had its say in the rounds.
         del tree["data"]["path"]
-        tree.get("train", {}).pop("max_seconds", None)
+        for name in ("max_seconds", "save_predictions"):
+            tree.get("train", {}).pop(name, None)
         if settings.study.replicates:
             tree["study"] = {"replicates": settings.study.replicates}
         document = tomlkit.parse(_HEADING)

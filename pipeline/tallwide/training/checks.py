@@ -33,6 +33,8 @@ def check_job(source: Source, settings: Settings, command: str) -> Roles:
         raise InputError(f"Only the boosted learner fits a quantile, not {settings.model.kind}.")
     roles = check_roles(source, settings)
     check_noise(settings, roles.kinds, roles.predictors)
+    if settings.train.save_predictions and command not in ("train", "compare"):
+        raise InputError("train.save_predictions is for `train` and `compare`.")
     if uplift.treatment and settings.train.learn_test_rows:
         raise InputError("An uplift model cannot use train.learn_test_rows.")
     if settings.blend and (uplift.treatment or command not in ("train", "retrain")):

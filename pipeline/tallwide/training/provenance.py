@@ -19,7 +19,7 @@ def sketch_keys(dataset: ClusterDataset, rows: Selection) -> Sketch:
 
 
 def with_provenance(model: Ensemble, prepared: PreparedTable, learned: Selection = NOT_TEST) -> Ensemble:
-    splitter, kinds = prepared.splitter, prepared.roles.kinds
+    splitter, kinds = prepared.splitter, prepared.roles.keyed
     provenance = Provenance(
         time=splitter.split.time,
         grouping=splitter.grouping,

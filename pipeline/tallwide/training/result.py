@@ -46,7 +46,7 @@ def described(
             "test": ingested.rows - rows,
             "skipped": ingested.skipped,
         },
-        "columns_read": list(prepared.roles.kinds),
+        "columns_read": list(prepared.roles.keyed),
         "readings": prepared.source.schema.conversions,
         "predictors": model.predictors,
         "steps": recipe.step_table(),
