@@ -133,3 +133,13 @@ def test_infinities_stay_apart_in_a_column_with_no_other_spread(kind, low):
     flags = np.random.default_rng(0).random(400) < 0.5
     frame = pd.DataFrame({"x": np.where(flags, np.inf, low), "y": flags + np.linspace(0, 0.01, 400)})
     assert tallwide.train(frame, "y", model=kind).metrics["rmse"] < 0.05
+
+
+def test_many_evenly_spread_whole_numbers_stay_labels_in_any_order():
+    draw = np.random.default_rng(0)
+    amounts = draw.lognormal(11, 1, 60_000).astype(int)
+    frame = pd.DataFrame({"user": draw.integers(0, 30_000, 60_000), "income": amounts, "shop_id": amounts})
+    frame["age"] = draw.integers(18, 90, 60_000)
+    for rows in (frame, frame.sort_values("user")):
+        kinds = {name: type(it[0]) for name, it in rows_of(rows.astype(str)).items()}
+        assert kinds == {"user": str, "income": int, "shop_id": str, "age": int}

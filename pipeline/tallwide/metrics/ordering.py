@@ -49,11 +49,13 @@ class Ordering:
         weights = self.sums[0].sum(axis=1)
         groups = ((weights.cumsum() - weights / 2) / weights.sum() * _GROUPS).astype(int)
         overall, entries = self.sums[1].sum() / weights.sum(), []
+        # A ratio to the mean says nothing of a target that may be negative.
+        is_positive = self.sums[4].min() >= 0
         for group in np.unique(groups[weights > 0]):
             own = self.sums[:3, groups == group].sum(axis=1)
             weight, _, predicted = own.sum(axis=1)
             observed = bounded(*jackknife(lambda it: it[1] / it[0], own))
-            lift = observed.value / overall if overall > 0 else None
+            lift = observed.value / overall if overall > 0 and is_positive else None
             entries.append(
                 {
                     "share": weight / weights.sum(),

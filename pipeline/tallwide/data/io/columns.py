@@ -17,6 +17,7 @@ from tallwide.data.io.evidence import FEW_VALUES, Evidence, Survey
 from tallwide.data.io.filters import row_filters
 from tallwide.data.io.source import Source
 from tallwide.data.readings import EMPTY, LABEL, NUMBERS, POINT, TEXT, TIMES, is_string, type_of
+from tallwide.data.roles import is_named_as_id
 from tallwide.data.schema import KIND_NAMES, MAX_COLUMNS, Kind, kind_of
 from tallwide.data.vectors import element_type, may_be_vectors
 from tallwide.errors import InputError
@@ -109,7 +110,8 @@ class ColumnReader:
             }
             if left and head.rows < source.rows and not quickly:
                 options |= left
-                whole = _surveyed(source, Survey(left, nulls, frozenset([str(self._data.target)])), workers)
+                survey = Survey(left, nulls, frozenset([str(self._data.target)]), not self._is_csv)
+                whole = _surveyed(source, survey, workers)
                 found |= {
                     name: replace(it, values=it.values or found[name].values) for name, it in whole.items()
                 }
@@ -192,6 +194,13 @@ class ColumnReader:
             and self._has_classes(fitting, evidence)
         ):
             return None
+        if (
+            fitting[0] == "integer"
+            and evidence.whole
+            and self._may_be_ids(name)
+            and evidence.whole.are_ids(is_named_as_id(name))
+        ):
+            return None
         if len(ways := self._ways(name, fitting, found)) == 1 or quickly:
             return ways[0]
         if not may_refuse:
@@ -201,6 +210,11 @@ class ColumnReader:
             f"which. Set {_setting(name, POINT if ways[0] == 'number' else ways[0])} "
             f"or {_setting(name, ways[-1])}."
         )
+
+    def _may_be_ids(self, name: str) -> bool:
+        settings, data = self._wanted.settings, self._data
+        quantities = (data.target, data.weight, data.exposure, settings.split.time, settings.loss.value)
+        return not (self._is_stated(name) or name in quantities)
 
     def _ways(self, name: str, fitting: list[str], found: dict[str, Evidence]) -> list[str]:
         """One, unless it is in doubt. The model or the other columns may settle that."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tallwide.data.io.source import Partition
+from tallwide.data.io.whole_numbers import WholeNumbers
 from tallwide.data.readings import IMPLIED, NUMBERS, TIMES, has_codes, is_string, read_text, without_nulls
 from tallwide.data.vectors import may_be_vectors, vector_lengths
 from tallwide.summaries import merge
@@ -29,6 +30,7 @@ class Evidence:
     has_codes: bool = False
     values: frozenset[Any] = frozenset()
     """The first few distinct texts, or the lengths of vectors."""
+    whole: WholeNumbers | None = None
 
     def merged(self, other: "Evidence") -> "Evidence":
         return Evidence(
@@ -38,6 +40,7 @@ class Evidence:
             self.doubtful or other.doubtful,
             self.has_codes or other.has_codes,
             frozenset(sorted(self.values | other.values)[: FEW_VALUES + 1]),
+            merge(self.whole, other.whole),
         )
 
     def fitting(self, readings: Sequence[str]) -> list[str]:
@@ -57,6 +60,7 @@ class Survey:
     nulls: Sequence[str]
     counted: frozenset[str]
     """Columns whose distinct values matter."""
+    seeks_ids: bool = False
 
     def __call__(self, partition: Partition, payloads: Any) -> dict[str, Evidence]:
         found = dict.fromkeys(self.readings, Evidence())
@@ -102,7 +106,9 @@ class Survey:
         )
         doubtful = next((it[0].as_py() for it in differing if len(it)), None)
         may_be_numbers = any(misses.get(it, 0) < present for it in readings if it in NUMBERS)
-        return Evidence(present, misses, examples, doubtful, may_be_numbers and has_codes(text))
+        is_whole = self.seeks_ids and fitting and pa.types.is_integer(fitting[0].type)
+        whole = WholeNumbers.of(fitting[0]) if is_whole else None
+        return Evidence(present, misses, examples, doubtful, may_be_numbers and has_codes(text), whole=whole)
 
 
 def _other_kinds(reading: str, readings: Sequence[str]) -> set[str]:
