@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tallwide import progress
+from tallwide.data.io.libraries import is_dask, library_of
 from tallwide.errors import InputError, TallwideError, WorkerLost
 from tallwide.execution import imports
 from tallwide.execution.session import Session
@@ -120,9 +121,9 @@ class Job:
         columns: list[str] | None = None,
     ) -> T:
         """Work that loses a worker is tried again."""
-        settings, is_dask = self.settings.cluster, hasattr(type(self.frame), "to_delayed")
+        settings = self.settings.cluster
         wanted = cache(lambda: self._wanted(expected, columns))
-        stored = cache(lambda: None if is_dask else self._stored(wanted()))
+        stored = cache(lambda: None if is_dask(self.frame) else self._stored(wanted()))
 
         def is_small() -> bool:
             return (table := stored()) is not None and table.cells <= IN_PROCESS_CELLS
@@ -160,7 +161,7 @@ class Job:
 
 def _table_location(data: Any, overrides: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
     """A table opened by `deltalake` or `pyiceberg` stands for its path, at the version that it shows."""
-    library = type(data).__module__.partition(".")[0]
+    library = library_of(data)
     if library == "deltalake":
         return data.table_uri, {"data.version": data.version(), **overrides}
     return getattr(data, "metadata_location", data) if library == "pyiceberg" else data, overrides

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tallwide.api.job import Config, Job
 from tallwide.api.keywords import with_keywords
 from tallwide.api.predicting import predictions_for
-from tallwide.data.io.frames import is_dask
+from tallwide.data.io.libraries import is_dask
 from tallwide.data.io.source import Source
 from tallwide.errors import InputError
 from tallwide.model import scoring

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from tallwide.api.job import Job
-from tallwide.data.io import frames
+from tallwide.data.io import frames, libraries
 from tallwide.data.io.source import Source
 from tallwide.errors import InputError
 from tallwide.model import scoring
@@ -21,11 +21,11 @@ def predictions_for(scorer: Scorer, job: Job, keep: list[str]) -> Any:
     given = job.frame
     if given is None:
         return _predicted(scorer, job, keep)[0].to_pandas(use_threads=False)
-    if frames.is_pandas(given):
+    if libraries.is_pandas(given):
         return _for_pandas(scorer, job, keep)
-    if frames.is_dask(given):
+    if libraries.is_dask(given):
         return _for_dask(scorer, job, keep)
-    if frames.is_lazy_polars(given):
+    if libraries.is_lazy_polars(given):
 
         def predict(frame: Any) -> Any:
             return predictions_for(scorer, replace(job, frame=frame), keep)
@@ -37,9 +37,9 @@ def predictions_for(scorer: Scorer, job: Job, keep: list[str]) -> Any:
     table = pa.concat_tables(
         _for_arrow(scorer, replace(job, frame=it), keep) for it in frames.arrow_tables(given)
     )
-    if frames.library_of(given) == "polars":
+    if libraries.library_of(given) == "polars":
         return type(given)(table)
-    if frames.library_of(given) == "duckdb":
+    if libraries.library_of(given) == "duckdb":
         import duckdb
 
         return duckdb.from_arrow(table)

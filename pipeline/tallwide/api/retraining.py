@@ -266,5 +266,6 @@ class _Run:
     def _recorded(self, decided: Any, comparison: dict[str, Any] | None, state: State) -> State:
         state, action, reason = decided(state)
         losses = {f"{side}_loss": comparison and comparison[side] for side in ("champion", "challenger")}
+        losses["metric"] = comparison and comparison["metric"]
         record = {"run": self.name, "action": action, "reason": reason, "version": state.current, **losses}
         return state.with_run(record).retaining(self.settings.store.keep)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tallwide.api.commands import ON_A_TABLE
+from tallwide.api.commands import ON_A_TABLE, WITH_A_MODEL, WRITES
 from tallwide.api.job import Config
 from tallwide.api.keywords import with_keywords
 from tallwide.api.retraining import retrain
@@ -18,7 +18,6 @@ from tallwide.settings.schema import ClusterSettings, Settings
 from tallwide.settings.sources import anchor_paths, job_settings
 
 _CANCEL_SECONDS = 20
-_WITH_A_MODEL = ("predict", "explain", "evaluate", "monitor")
 
 
 @with_keywords
@@ -26,13 +25,13 @@ def submit(config: Config = None, *, detach: bool = False, **settings: Any) -> R
     """Run the job's `command`. With `detach`, leave it running beside the scheduler and return at once."""
     job = job_settings(config, **settings)
     command = job.command or ("retrain" if job.store.path else "train")
-    if command in ("train", "compare", "predict", "explain") and not job.out:
+    if command in WRITES and not job.out:
         raise InputError(f"A {command} job needs somewhere to write: set `out`, or pass --out DIR.")
-    if command in _WITH_A_MODEL and not (job.predict.model or job.store.path):
+    if command in WITH_A_MODEL and not (job.predict.model or job.store.path):
         raise InputError(f"A {command} job needs a model: set predict.model or store.path.")
     if detach:
         return _detach(job, command)
-    if command in _WITH_A_MODEL:
+    if command in WITH_A_MODEL:
         from tallwide.api.model import load
 
         model = load(str(job.predict.model or job.store.path), storage=job.storage)

@@ -4,6 +4,7 @@ from typing import Any
 
 from tallwide.api.job import Config, Job
 from tallwide.api.keywords import with_keywords
+from tallwide.data.io.libraries import is_dask
 from tallwide.results import Result
 
 
@@ -11,7 +12,6 @@ from tallwide.results import Result
 def inspect(data: Any = None, *, config: Config = None, **settings: Any) -> Result:
     """A table's rows, files and columns, and the role each column would have. Needs no cluster."""
     from tallwide.data.inspection import inspect_source
-    from tallwide.data.io.frames import is_dask
 
     job = Job.of(data, config, settings)
     if not is_dask(job.frame):

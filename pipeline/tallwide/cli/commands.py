@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 import tallwide
-from tallwide.api.commands import ON_A_TABLE
+from tallwide.api.commands import ON_A_TABLE, WITH_A_MODEL, WRITES
 from tallwide.errors import InputError
 from tallwide.results import Result
 from tallwide.settings.conditions import parse_value
@@ -30,14 +30,13 @@ def dispatch(arguments: Namespace) -> tuple[Result, int]:
 
 def _run(arguments: Namespace, data: str | None, options: dict[str, Any], settings: Settings) -> Result:
     command = arguments.command
-    written = {"train": "model", "compare": "model", "predict": "predictions", "explain": "explanations"}
-    if command in written and not settings.out:
-        raise InputError(f"Say where to write the {written[command]} with --out DIR.")
+    if command in WRITES and not settings.out:
+        raise InputError(f"Say where to write the {WRITES[command]} with --out DIR.")
     if command == "demo":
         from tallwide.demo import demo
 
         return demo(**options)
-    if command in ("predict", "explain", "evaluate", "monitor"):
+    if command in WITH_A_MODEL:
         model = tallwide.load(arguments.model_path, storage=settings.storage)
         kept = {"keep": arguments.keep} if "keep" in arguments else {}
         return getattr(model, command)(data, **kept, **options)

@@ -101,7 +101,7 @@ def ingest(roles: Roles, settings: Settings, partition: Partition, payloads: Any
     stored, kinds = StoredPartition(), roles.kinds
     target, split = settings.data.target, settings.split
     named = [name for name in kinds if name in (target, settings.study.segment) or kinds[name] == "text"]
-    categories, passed = [name for name in kinds if kinds[name] == "text"], 0
+    categories, keyed, passed = [name for name in kinds if kinds[name] == "text"], roles.keyed, 0
     for table in partition.tables(payloads):
         columns = {name: to_values(table[name], kind) for name, kind in kinds.items()}
         usable = usable_rows(columns, str(target), settings.data.weight, settings.data.exposure)
@@ -125,7 +125,7 @@ def ingest(roles: Roles, settings: Settings, partition: Partition, payloads: Any
         named = [name for name in named if distinct[name].values is not None]
         stored.ingested = merge(stored.ingested, IngestSummary(rows, len(usable) - rows, distinct=distinct))
         if len(table):
-            hashes = content_hashes({name: columns[name] for name in roles.keyed}, settings.seed)
+            hashes = content_hashes({name: columns[name] for name in keyed}, settings.seed)
             stored.append(
                 columns, hashes, passed + np.flatnonzero(kept) if settings.train.save_predictions else None
             )

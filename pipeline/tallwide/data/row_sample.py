@@ -1,6 +1,6 @@
 """A few rows as the user wrote them. Later stages see text only as hashes, and these give its names back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from tallwide.data.labels import label_names
 from tallwide.data.values import to_values
+from tallwide.summaries import KeyedSample
 
 
 @dataclass(frozen=True)
@@ -17,17 +18,20 @@ class RowSample:
     keys: np.ndarray
     table: pa.Table
     size: int
+    rows: int
+    """How many it was drawn from."""
 
     @classmethod
     def of(cls, keys: np.ndarray, table: pa.Table, size: int) -> "RowSample":
-        kept = np.argpartition(keys, size)[:size] if len(keys) > size else np.arange(len(keys))
-        kept = kept[np.argsort(keys[kept], kind="stable")]
-        return cls(keys[kept], table.take(kept), size)
+        kept = KeyedSample.of(keys, np.arange(len(keys)), size)
+        order = kept.values[np.argsort(kept.keys, kind="stable")]
+        return cls(keys[order], table.take(order), size, len(keys))
 
     def merged(self, other: "RowSample") -> "RowSample":
-        return RowSample.of(
+        both = RowSample.of(
             np.r_[self.keys, other.keys], pa.concat_tables([self.table, other.table]), self.size
         )
+        return replace(both, rows=self.rows + other.rows)
 
     def level_names(self, column: str) -> dict[int, str]:
         return (

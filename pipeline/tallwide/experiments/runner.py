@@ -102,7 +102,7 @@ class TrialRunner:
             "target": target.name,
             "task": target.task,
             "metric": target.loss_name,
-            "fits": len(self.results),
+            "fits": len(set(map(id, self.results.values()))),
             "resumed_fits": self._resumed,
             "skipped_fits": self._skipped,
             "notes": notes,

@@ -15,9 +15,10 @@ from tallwide.errors import InputError
 from tallwide.experiments import size_verdict
 from tallwide.experiments.holdout import Holdout, pooled_loss
 from tallwide.experiments.segments import segment_curves, segment_losses
-from tallwide.experiments.size_verdict import Point
+from tallwide.experiments.size_lines import Line, Point, leader, lines_of
 from tallwide.experiments.trial import Trial
 from tallwide.learners.base import FitSpec
+from tallwide.settings.losses import loss_label
 from tallwide.settings.schema import Settings
 
 _PANEL = ("boosted", "linear")
@@ -25,7 +26,7 @@ _DOUBLINGS = 7
 _LEAST_ROWS = 100
 _REPEATED_ROWS = 16_000
 _MOST_REPEATS = 4
-_PREDICTOR_AXIS_ROWS = 50_000
+_RANDOM_SUBSET_ROWS = 50_000
 _RANDOM_ORDERS = 2
 
 
@@ -60,11 +61,11 @@ def study_size(prepared: PreparedTable, settings: Settings, started: float) -> d
         for kind, spec in specs.items()
         for repeat in range(min(study.repeats or _repeats(size, spec), holdout.available // size))
     ]
-    holdout.run(trials, "Fitting more and more rows", time_share=0.55 if both_axes else 1)
+    holdout.run(trials, "Fitting more and more rows", time_share=0.6 if both_axes else 1)
     points = _points(holdout, trials)
-    # What was cut from the largest sizes is not there to compare subsets with.
-    if both_axes and (measured := [it.rows for it in points if it.model == next(iter(specs))]):
-        holdout.run(narrower := _predictor_trials(holdout, specs, measured), "Fitting fewer predictors")
+    if both_axes:
+        narrower = _predictor_trials(holdout, specs, leader(lines_of(points), sizes[-1]))
+        holdout.run([it for it in narrower if it.name not in holdout.results], "Fitting fewer predictors")
         points += _points(holdout, narrower)
     result = holdout.finish()
     if study.rows and max(study.rows) > sizes[-1]:
@@ -72,9 +73,14 @@ def study_size(prepared: PreparedTable, settings: Settings, started: float) -> d
         result["notes"].append(
             f"study.rows goes beyond the {sizes[-1]:,} rows that {limit}, so it ends there."
         )
+    if sizes[-1] < holdout.available:
+        result["notes"].append(
+            f"The verdict is for {sizes[-1]:,} rows, as asked. The table already has {holdout.available:,}."
+        )
+    metric = loss_label(result["metric"])
     return result | {
         "points": [point.entry() for point in points if point.axis != "all"],
-        **size_verdict.conclude(points, study, holdout.threads_for),
+        **size_verdict.conclude(points, study, sizes[-1], metric, holdout.threads_for),
         "segment": holdout.segment,
         "segments": segment_curves(holdout, [it for it in points if it.axis == "rows"]),
     }
@@ -96,33 +102,48 @@ def _repeats(size: int, spec: FitSpec) -> int:
     return max(1, min(_MOST_REPEATS, _REPEATED_ROWS // size) // (2 if spec.settings.train.folds != 1 else 1))
 
 
-def _predictor_trials(holdout: Holdout, specs: dict[str, FitSpec], measured: list[int]) -> list[Trial]:
-    """At two sizes, or at the largest that the time left allows. Each is one fit, not an average."""
-    sizes = [it for it in measured if it <= min(_PREDICTOR_AXIS_ROWS, holdout.in_memory)] or measured[:1]
+def _predictor_trials(holdout: Holdout, specs: dict[str, FitSpec], best: Line) -> list[Trial]:
+    """The best learner at the largest size that time allows, and every learner at a smaller one.
 
-    def trials_at(size: int) -> list[Trial]:
-        gains = holdout.results[next(iter(specs)), "rows", size, None, None, 0].gains
+    Each is one fit, not an average. Random subsets decide nothing, so they get no large fits.
+    """
+    singles = {kind: spec.updated({"train.folds": 1}) for kind, spec in specs.items()}
+    sizes, cheap = [it.rows for it in best.points], min(_RANDOM_SUBSET_ROWS, holdout.in_memory)
+
+    def trials_at(size: int, kinds: Iterable[str]) -> list[Trial]:
+        gains = holdout.results[best.model, "rows", size, None, None, 0].gains
         ranked = sorted(gains, key=lambda name: (-gains[name], name))
+        for kind in kinds:
+            same = holdout.results.get((kind, "rows", size, None, None, 0))
+            if same and specs[kind].settings.train.folds == 1:
+                holdout.results[kind, "all", size, len(ranked), None, 0] = same
         return [
             Trial(
                 (kind, it.axis, size, len(it.names), it.label, 0),
-                single.on(it.names),
+                singles[kind].on(it.names),
                 holdout.assessment,
                 size,
             )
             for it in (_Subset("all", ranked), *_subsets(holdout, ranked))
-            for kind, single in singles.items()
+            for kind in kinds
+            if size <= cheap or it.axis != "random"
         ]
 
-    singles = {kind: spec.updated({"train.folds": 1}) for kind, spec in specs.items()}
-    while len(sizes) > 1 and not holdout.has_time_for(trials_at(sizes[-1])):
+    def have_time(trials: list[Trial]) -> bool:
+        return holdout.has_time_for([it for it in trials if it.name not in holdout.results])
+
+    sizes = [it for it in sizes if (best.model, "rows", it, None, None, 0) in holdout.results]
+    while len(sizes) > 1 and not have_time(trials_at(sizes[-1], [best.model])):
         sizes.pop()
-    return [trial for size in sizes[::-1][:3:2] for trial in trials_at(size)]
+    trials = [it for size in sizes[-1:] for it in trials_at(size, [best.model])]
+    smaller = [it for it in sizes[:-2] if it <= cheap]
+    both = trials + (trials_at(smaller[-1], list(specs)) if smaller else [])
+    return both if have_time(both) else trials
 
 
 def _subsets(holdout: Holdout, ranked: list[str]) -> Iterable[_Subset]:
     ways, count = holdout.settings.study.predictors, len(ranked)
-    counts = sorted({max(1, count // 8), size_verdict.best_few(count), math.ceil(count / 2)} - {0, count})
+    counts = sorted({max(1, count // 8), max(1, count // 4), math.ceil(count / 2)} - {0, count})
     if ways in ("auto", "random"):
         draw = np.random.default_rng(holdout.settings.seed)
         for index in range(_RANDOM_ORDERS):
@@ -131,7 +152,7 @@ def _subsets(holdout: Holdout, ranked: list[str]) -> Iterable[_Subset]:
             for side, order in enumerate((shuffled, shuffled[::-1])):
                 wanted = counts if index == 0 else counts[-1:]
                 yield from (_Subset("random", order[:size], 2 * index + side) for size in wanted)
-    if ways in ("auto", "importance"):
+    if ways != "groups":
         yield from (_Subset("importance", ranked[:size]) for size in counts)
     if ways in ("auto", "groups"):
         for name, members in predictor_groups(holdout.prepared.roles, holdout.settings).items():

@@ -5,246 +5,168 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from tallwide.experiments.trial import TrialResult
+from tallwide.experiments.size_lines import Line, Point, leader, lines_of
 from tallwide.metrics.estimate import Estimate
-from tallwide.planning.curves import LEAST_SIZES, Curve, back_test, growth_exponent
+from tallwide.planning.curves import growth_exponent
 from tallwide.settings.schema import StudySettings
-from tallwide.summaries import merge_all
 
+CANNOT_TELL = "cannot tell"
 # From this gain for each doubling, the error is mostly for want of rows, which no predictor supplies.
 _STARVED_OF_ROWS = 0.05
-_NO_SIGNAL = (
-    "Neither is likely to help: no model beat a constant prediction, so these predictors show no signal."
-)
-
-
-@dataclass(frozen=True)
-class Point:
-    model: str
-    axis: str
-    rows: int
-    predictors: int
-    group: str | None
-    loss: Estimate
-    results: list[TrialResult]
-
-    @property
-    def seconds(self) -> float:
-        return float(np.mean([found.seconds for found in self.results]))
-
-    @property
-    def thread_seconds(self) -> float:
-        """Comparable between fits on one thread and fits across the cluster."""
-        return float(np.mean([found.seconds * found.threads for found in self.results]))
-
-    def entry(self) -> dict[str, Any]:
-        rounds = [it.details["rounds"] for it in self.results if "rounds" in it.details]
-        return {
-            "model": self.model,
-            "axis": self.axis,
-            "rows": self.rows,
-            "predictors": self.predictors,
-            "group": self.group,
-            "loss": self.loss.value,
-            "low": self.loss.low,
-            "high": self.loss.high,
-            "seconds": self.seconds,
-            "threads": self.results[0].threads,
-            "repeats": len(self.results),
-            "rounds": round(np.mean(rounds)) if rounds else None,
-        }
-
-    def gain_over(self, poorer: "Point") -> Estimate:
-        """The share of the poorer fit's loss that this one removes, paired on the assessment rows."""
-        ours, theirs = (merge_all(it.scores[0] for it in point.results) for point in (self, poorer))
-        return Estimate(*(bound / (poorer.loss.value or math.inf) for bound in theirs.loss_less(ours)))
-
-
-def best_few(predictors: int) -> int:
-    return max(predictors // 4, min(3, predictors // 2))
+_FURTHEST = 8.5
+"""Forecasts have been tested up to 8 times the measured rows."""
 
 
 def conclude(
-    points: Sequence[Point], study: StudySettings, threads_for: Callable[[int], int]
+    points: Sequence[Point], study: StudySettings, rows: int, metric: str, threads_for: Callable[[int], int]
 ) -> dict[str, Any]:
-    lines: dict[str, list[Point]] = {}
-    for point in points:
-        if point.axis == "rows":
-            lines.setdefault(point.model, []).append(point)
-    curves = {
-        model: Curve.fit(*_sizes_and_losses(line))
-        for model, line in lines.items()
-        if len(line) >= LEAST_SIZES
+    """`rows` is the size in question, which a time budget may have kept the fits from reaching."""
+    lines = lines_of(points)
+    best = leader(lines, rows)
+    subsets = [it for it in points if it.model == best.model and it.axis != "rows"]
+    wholes = {it.rows: it for it in subsets if it.axis == "all"}
+    # Both doublings are taken at one size: the largest at which the predictors were halved.
+    halved = [it for it in subsets if it.axis == "importance" and it.rows in wholes]
+    half = max(halved, key=lambda it: (it.rows, it.predictors), default=None)
+    full = wholes[half.rows] if half else wholes[max(wholes)] if wholes else None
+    question = _Question(lines, best, rows, half.rows if half else best.last.rows, study.tolerance, metric)
+    doubling = {
+        "rows": question.doubling_rows(),
+        "predictors": _doubling_predictors(full, half) if full and half else None,
     }
-    # The answer is for the model that one would use: the best at the largest size.
-    best = min(lines, key=lambda model: (-lines[model][-1].rows, lines[model][-1].loss.value))
-    line, curve, last = lines[best], curves.get(best), lines[best][-1]
-    wanted = study.forecast_rows or [last.rows * factor for factor in (2, 4, 8)]
-    subsets = [point for point in points if point.model == best and point.axis != "rows"]
-    full = max((it for it in subsets if it.axis == "all"), key=lambda it: it.rows, default=None)
-    subsets = [point for point in subsets if full and point.rows == full.rows]
-    random = [point for point in subsets if point.axis == "random"]
-
-    doubling = {"rows": _doubling_rows(line, curve), "predictors": _doubling_predictors(full, subsets)}
-    scores = last.results[0].scores[0]
-    has_signal = scores.loss_less(scores.of_constant()).high < 0
-    verdict = _verdict(doubling, study.tolerance) if has_signal else "neither"
-    enough = curve.enough_rows(study.tolerance, line[0].rows) if curve else Estimate(*[math.inf] * 3)
+    narrower = [it for it in (*halved, full) if full and it and it.rows == full.rows]
+    verdict, answer = question.answer(doubling, study.predictors not in ("all", "groups"))
+    enough = best.curve.enough_rows(study.tolerance, best.points[0].rows) if best.curve else None
+    ahead = study.forecast_rows or [max(it.last.rows for it in lines) * factor for factor in (2, 4, 8)]
     return {
-        "best_model": best,
-        "constant_loss": scores.constant_loss,
-        "forecast": [
-            _forecast(lines[model], curves[model], rows, threads_for(rows))
-            for model in curves
-            for rows in wanted
-        ],
-        "back_test": [
-            {"model": model, **test}
-            for model in lines
-            if (test := back_test(*_sizes_and_losses(lines[model])))
-        ],
+        "best_model": best.model,
+        "constant_loss": best.last.results[0].scores[0].constant_loss,
+        "forecast": [it.forecast(size, threads_for(size)) for it in lines if it.curve for size in ahead],
+        "back_test": list(filter(None, map(Line.back_test, lines))),
         "tolerance": study.tolerance,
         "enough_rows": {
-            name: round(rows) if math.isfinite(rows) else None for name, rows in enough._asdict().items()
+            name: round(size) if math.isfinite(size) else None
+            for name, size in (enough or Estimate(*[math.inf] * 3))._asdict().items()
         },
         "doubling": doubling,
         "all_predictors": full and full.entry(),
         "time_exponents": {
-            "rows": _time_exponent(line),
+            "rows": best.time_exponent,
             "predictors": growth_exponent(
-                *zip(*((it.predictors, it.thread_seconds) for it in [*random, full]), strict=True)
-            )
-            if full
-            else None,
+                [it.predictors for it in narrower], [it.thread_seconds for it in narrower]
+            ),
         },
         "groups": [
-            {"model": best, "group": point.group, "rows": point.rows, **_as_gain(full.gain_over(point))}
-            for point in subsets
-            if full and point.group is not None
+            {"model": it.model, "group": it.group, "rows": it.rows, **_as_gain(full.gain_over(it))}
+            for it in subsets
+            if full and it.group is not None and it.rows == full.rows
         ],
         "verdict": verdict,
-        "answer": _sentence(verdict, doubling, last) if has_signal else _NO_SIGNAL,
+        "verdict_rows": rows,
+        "answer": answer,
     }
 
 
-def _verdict(doubling: dict[str, Any], tolerance: float) -> str:
-    rows, predictors = doubling["rows"], doubling["predictors"]
-    by_rows = rows["next_gain"] if rows and rows["low"] > 0 else 0
-    by_predictors = predictors["gain"] if predictors and predictors["low"] > 0 else 0
-    # Where the best few do as well as all, the others bought nothing, and more like them will not either.
-    if predictors and predictors["gain_beyond_best_few"] is not None:
-        by_predictors = min(by_predictors, predictors["gain_beyond_best_few"])
-    if max(by_rows, by_predictors) < tolerance:
-        return "neither"
-    return "rows" if by_rows >= min(by_predictors, _STARVED_OF_ROWS) else "predictors"
+@dataclass(frozen=True)
+class _Question:
+    lines: list[Line]
+    best: Line
+    rows: int
+    measured: int
+    """The size at which rows and predictors are set against each other."""
+    tolerance: float
+    metric: str
+
+    def doubling_rows(self) -> dict[str, Any] | None:
+        """The last doubling and the next. One step of a curve is noisy, so they are read from its fit."""
+        *earlier, last = (it for it in self.best.points if it.rows <= self.measured)
+        if not earlier:
+            return None
+        half = min(earlier, key=lambda it: abs(math.log(2 * it.rows / last.rows)))
+        entry = _per_doubling(last, half, last.rows / half.rows) | {"from": half.rows, "to": last.rows}
+        if not (curve := self.best.curve):
+            return entry | {"next_gain": entry["gain"]}
+        fitted = _as_gain(curve.gain(last.rows / 2, last.rows))
+        return entry | fitted | {"from": last.rows // 2, "next_gain": self._next_gain(last.rows)}
+
+    def _next_gain(self, rows: int) -> float:
+        """Over whichever learner is best before the doubling."""
+        assert self.best.curve
+        losses = {it.model: it.loss_at(rows).value for it in self.lines}
+        behind = losses[self.best.model] / least if (least := min(losses.values())) else 1
+        return 1 - (1 - self.best.curve.gain(rows, 2 * rows).value) * behind
+
+    def answer(self, doubling: dict[str, Any], wants_predictors: bool) -> tuple[str, str]:
+        rows, predictors, model = doubling["rows"], doubling["predictors"], self.best.model
+        scores = self.best.last.results[0].scores[0]
+        findings = []
+        if rows:
+            findings.append(
+                f"doubling the {rows['to']:,} rows would remove about {max(rows['next_gain'], 0):.1%} "
+                f"of its {self.metric}"
+            )
+        if predictors:
+            findings.append(
+                f"going from the best {predictors['from']} predictors to all {predictors['to']} removed "
+                f"{max(predictors['gain'], 0):.1%}"
+            )
+        found = f"For the {model} model, {', while '.join(findings)}." if findings else ""
+        verdict = self._verdict(rows and rows["low"] > 0 and rows["next_gain"], predictors)
+        if doubt := self._doubt(verdict, doubling, wants_predictors):
+            return CANNOT_TELL, f"Cannot tell: {doubt}. {found}".strip()
+        if not scores.loss_less(scores.of_constant()).high < 0:
+            return "neither", (
+                f"Neither is likely to help: not even the {model} model beat a constant prediction, so these "
+                "predictors show no signal."
+            )
+        if not predictors:
+            opening = "More rows would help" if verdict == "rows" else "More rows would help little"
+            return verdict, f"{opening}. {found} Predictors were not studied."
+        openings = {
+            "rows": "More rows would help most.",
+            "predictors": "New predictors would help more than more rows.",
+            "neither": "Neither more rows nor more predictors like these would help much.",
+        }
+        if verdict == "rows" and rows["next_gain"] < predictors["gain"]:
+            found += " It is still learning fast from the predictors that it has."
+        return verdict, f"{openings[verdict]} {found}"
+
+    def _verdict(self, by_rows: float | None, predictors: dict[str, Any] | None) -> str:
+        by_predictors = predictors["gain"] if predictors and predictors["low"] > 0 else 0
+        if max(by_rows or 0, by_predictors) < self.tolerance:
+            return "neither"
+        return "rows" if (by_rows or 0) >= min(by_predictors, _STARVED_OF_ROWS) else "predictors"
+
+    def _doubt(self, verdict: str, doubling: dict[str, Any], wants_predictors: bool) -> str | None:
+        best, cure = self.best, "Run it again with more time (study.max_seconds)"
+        ours = best.loss_at(self.rows).value
+        for line in self.lines:
+            if line.last.rows < self.rows and line is not best and line.loss_at(self.rows).low < ours:
+                return (
+                    f"the {line.model} model's fits stopped at {line.last.rows:,} rows, and it may be "
+                    f"the best at {self.rows:,}. {cure}"
+                )
+        if wants_predictors and not doubling["predictors"] and best.last.predictors > 1:
+            return f"no time was left to fit fewer predictors. {cure}"
+        if self.measured < self.rows and not (
+            best.curve
+            and self.rows <= _FURTHEST * self.measured
+            and verdict == self._verdict(self._next_gain(self.rows), doubling["predictors"])
+        ):
+            return f"what holds at {self.measured:,} rows may not hold at {self.rows:,}. {cure}"
+        return None if doubling["rows"] else "one size cannot say what more rows would do"
 
 
-def _sentence(verdict: str, doubling: dict[str, Any], last: Point) -> str:
-    rows, predictors = doubling["rows"], doubling["predictors"]
-    by_rows = (
-        f"doubling the {last.rows:,} rows would remove about {max(rows['next_gain'], 0):.1%} of the loss"
-        if rows
-        else "one size cannot say what more rows would do"
-    )
-    if not predictors:
-        opening = "More rows would help" if verdict == "rows" else "More rows would help little"
-        return f"{opening if rows else 'No verdict'}: {by_rows}; predictors were not studied."
-    by_predictors = (
-        f"going from {predictors['from']} to {predictors['to']} predictors removed "
-        f"{max(predictors['gain'], 0):.1%}"
-    )
-    if verdict == "predictors":
-        return (
-            f"New predictors would help more than more rows: {by_predictors} of the loss, "
-            f"while {by_rows.removesuffix(' of the loss')}."
-        )
-    beyond = predictors["gain_beyond_best_few"]
-    if beyond is not None and beyond < predictors["gain"]:
-        by_predictors = (
-            f"all {predictors['to']} predictors remove only {max(beyond, 0):.1%} more than the best "
-            f"{predictors['best_few']}"
-        )
-    if verdict == "neither":
-        return (
-            f"Neither more rows nor more predictors like these would help much: {by_rows}, "
-            f"and {by_predictors}."
-        )
-    if rows["next_gain"] >= _STARVED_OF_ROWS:
-        return (
-            "More rows would help most: the model is still learning fast from the predictors it has, "
-            f"and {by_rows}."
-        )
-    return f"More rows would help most: {by_rows}, while {by_predictors}."
-
-
-def _doubling_rows(line: list[Point], curve: Curve | None) -> dict[str, Any] | None:
-    if len(line) < 2:
-        return None
-    last = line[-1]
-    earlier = min(line[:-1], key=lambda it: abs(math.log(2 * it.rows / last.rows)))
-    entry = _per_doubling(last, earlier, last.rows / earlier.rows)
-    if curve is None:
-        return entry | {"from": earlier.rows, "to": last.rows, "next_gain": entry["gain"]}
-    # One step of the curve is noisy, so the figures for rows are read from the fitted curve.
-    fitted = _as_gain(curve.gain(last.rows / 2, last.rows)) | {
-        "next_gain": curve.gain(last.rows, 2 * last.rows).value
-    }
-    return entry | {"from": last.rows // 2, "to": last.rows} | fitted
-
-
-def _doubling_predictors(full: Point | None, subsets: list[Point]) -> dict[str, Any] | None:
-    by_axis = {axis: [it for it in subsets if it.axis == axis] for axis in ("random", "importance")}
-    if full is None or not (narrower := by_axis["random"] or by_axis["importance"]):
-        return None
-    half = narrower[-1]
-    few = [it for it in by_axis["importance"] if it.predictors == best_few(full.predictors)]
-    return _per_doubling(full, half, full.predictors / half.predictors) | {
-        "from": half.predictors,
-        "to": full.predictors,
-        "at_rows": full.rows,
-        "best_few": best_few(full.predictors),
-        "gain_beyond_best_few": full.gain_over(few[0]).value if few else None,
-    }
+def _doubling_predictors(full: Point, half: Point) -> dict[str, Any]:
+    """People collect the best predictors first, so new ones are likely to resemble the weaker half."""
+    sizes = {"from": half.predictors, "to": full.predictors, "at_rows": full.rows}
+    return _per_doubling(full, half, 2) | sizes
 
 
 def _per_doubling(richer: Point, poorer: Point, factor: float) -> dict[str, Any]:
     power = 1 / math.log2(factor)
     gain = Estimate(*(1 - max(1 - bound, 0) ** power for bound in richer.gain_over(poorer)))
     return _as_gain(gain) | {"time_factor": (richer.thread_seconds / poorer.thread_seconds) ** power}
-
-
-def _forecast(line: list[Point], curve: Curve, rows: int, threads: int) -> dict[str, Any]:
-    loss = curve.forecast(rows)
-    sizes, times = np.log([(it.rows, it.thread_seconds) for it in line]).T
-    # Beyond the measured sizes fixed costs fade, so time grows at least nearly in step with the rows.
-    beyond = max(math.log(rows) - sizes[-1], 0)
-    seconds = (
-        math.exp(
-            np.interp(math.log(rows), sizes, times) + beyond * np.clip(_time_exponent(line) or 1, 0.9, 1.3)
-        )
-        / threads
-    )
-    doubt = 1.25 * math.exp(0.2 * beyond)
-    return {
-        "model": line[0].model,
-        "rows": rows,
-        "loss": loss.value,
-        "low": min(loss.low, loss.value),
-        "high": max(loss.high, loss.value),
-        "seconds": seconds,
-        "seconds_low": seconds / doubt,
-        "seconds_high": seconds * doubt,
-    }
-
-
-def _time_exponent(line: list[Point]) -> float | None:
-    return growth_exponent([it.rows for it in line], [it.thread_seconds for it in line])
-
-
-def _sizes_and_losses(line: list[Point]) -> tuple[list[float], list[float]]:
-    return [it.rows for it in line], [it.loss.value for it in line]
 
 
 def _as_gain(gain: Estimate) -> dict[str, float]:

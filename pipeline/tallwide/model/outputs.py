@@ -17,6 +17,8 @@ CELLS = "cells"
 class Outputs:
     model: Ensemble
     columns: Columns
+    rates: np.ndarray
+    """The predictions for one unit of any exposure."""
     predictions: np.ndarray
     unseen: dict[str, np.ndarray]
     scores: np.ndarray
@@ -27,16 +29,15 @@ class Outputs:
     @classmethod
     def of(cls, model: Ensemble, columns: Columns, rows: int) -> "Outputs":
         assert model.domain
-        predictions, unseen = model.predict(columns, rows), model.unseen(columns)
-        scores = model.domain.view.scores(columns, rows)
+        rates, unseen = model.rates(columns, rows), model.unseen(columns)
+        predictions, scores = model.target.exposed(rates, columns), model.domain.view.scores(columns, rows)
         bounds = None
         if model.intervals:
             bounds = model.intervals.bounds(scores, predictions[:, 0])
         elif model.target.task == "regression":
             bounds = (np.full(rows, np.nan),) * 2
-        return cls(
-            model, columns, predictions, unseen, scores, model.domain.judge(columns, scores, unseen), bounds
-        )
+        verdicts = model.domain.judge(columns, scores, unseen)
+        return cls(model, columns, rates, predictions, unseen, scores, verdicts, bounds)
 
     def arrays(self) -> list[np.ndarray | pa.Array]:
         """In the order of `output_names`."""

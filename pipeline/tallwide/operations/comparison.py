@@ -11,7 +11,8 @@ from tallwide.model.ensemble import Ensemble
 from tallwide.operations.champion import Champion
 from tallwide.operations.data_checks import Files, schema_faults
 from tallwide.operations.profile import NotLearned, Profile
-from tallwide.settings.losses import AREAS, loss_label
+from tallwide.operations.reference import tested_loss
+from tallwide.settings.losses import loss_label
 from tallwide.settings.schema import Settings
 from tallwide.training.train import Trained
 
@@ -139,15 +140,10 @@ def _paired(champion: Ensemble, challenger: Ensemble, rows: PreparedTable) -> di
 def _unpaired(champion: dict[str, Any], challenger: dict[str, Any]) -> dict[str, Any] | None:
     """When no row is surely new to both, each model's own test rows have to do."""
     metric = next(iter(challenger["metrics"]), None)
-    if metric not in champion["metrics"]:
+    if not (before := tested_loss(champion, metric)) or not (now := tested_loss(challenger)):
         return None
-    old, new = (result["metrics"][metric] for result in (champion, challenger))
-    old, new = (1 - old, 1 - new) if metric in AREAS else (old, new)
-    widths = (
-        (it["high"] or 0) - (it["low"] or 0)
-        for it in (champion["intervals"][metric], challenger["intervals"][metric])
-    )
-    margin = sum(width**2 for width in widths) ** 0.5 / 2
+    old, new = before["loss"], now["loss"]
+    margin = math.hypot(*((it["high"] or 0) - (it["low"] or 0) for it in (before, now))) / 2
     losses = {"champion": old, "challenger": new, "low": new - old - margin, "high": new - old + margin}
     return {"metric": metric, "paired": False, "rows": challenger["rows"]["test"], **losses}
 

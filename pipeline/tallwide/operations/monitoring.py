@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tallwide.data.batch import Batch, Columns
-from tallwide.data.io.source import Partition, Source
+from tallwide.data.io.source import Source
 from tallwide.data.row_sample import RowSample
 from tallwide.data.values import has_value, is_null, to_values, value_text
 from tallwide.errors import InputError
 from tallwide.model.ensemble import Ensemble
 from tallwide.model.jobs import evaluate_source, summarise_source
+from tallwide.model.labelled import sample_rows
 from tallwide.model.outputs import Outputs
 from tallwide.model.scoring import expected_kinds, model_values
 from tallwide.operations.distributions import Distribution
 from tallwide.operations.faults import LEAST_ROWS, NewRows, UnlabelledRows
 from tallwide.operations.reference import Reference, tested_loss
 from tallwide.settings.schema import Settings
-from tallwide.summaries import merge_all
 
 if TYPE_CHECKING:
     from tallwide.execution.workers import Workers
@@ -40,10 +40,7 @@ def monitor_source(
     has_target = target.name in schema.types and schema.kind(target.name) != "empty" and not model.uplift
     expected = expected_kinds(model, with_target=has_target)
     read, size = list(dict.fromkeys([*expected, *filter(None, [clock])])), min(_SAMPLE_ROWS, model.batch_rows)
-    rows, sample = summarise_source(model, source, workers, partial(_sample, size), read, "Sampling") or (
-        0,
-        None,
-    )
+    sample = summarise_source(model, source, workers, partial(sample_rows, size), read, "Sampling")
     if sample is None:
         raise InputError(f"{source.name} has no rows to monitor.")
     columns = model_values(model, sample.table, expected)
@@ -61,15 +58,15 @@ def monitor_source(
         loss = now and _loss(now, reference.tested, settings.monitor.tolerance)
     outputs = Outputs.of(model, columns, len(sample.keys))
     notes = [findings[target.name] + "."] if target.name in findings else []
-    notes += ["There are too few rows to show any but a gross change."] * (rows < 10 * LEAST_ROWS)
+    notes += ["There are too few rows to show any but a gross change."] * (sample.rows < 10 * LEAST_ROWS)
     return {
         "target": target.name,
-        "rows": rows,
+        "rows": sample.rows,
         "sampled": len(sample.keys),
         "alert": bool(drift or (loss and loss["worse"])),
         "drift": drift,
         "columns": entries,
-        "predictions": _predictions(model, reference, columns, len(sample.keys)),
+        "predictions": _predictions(outputs, reference),
         "outside_domain": {
             "before": reference.tested and reference.tested["outside"],
             "after": float((outputs.verdicts.reason >= 0).mean()),
@@ -78,15 +75,6 @@ def monitor_source(
         "loss": loss,
         "notes": notes + schema.missing_notes(model.predictors),
     }
-
-
-def _sample(
-    size: int, partition: Partition, number: int, model: Ensemble, payloads: Any
-) -> tuple[int, RowSample] | None:
-    return merge_all(
-        (len(table), RowSample.of(Batch.numbered({}, len(table), number, index).keys, table, size))
-        for index, table in enumerate(partition.tables(payloads))
-    )
 
 
 def _reliance(model: Ensemble, reference: Reference, columns: Columns) -> dict[str, float]:
@@ -186,12 +174,12 @@ def _level_texts(before: Distribution, values: np.ndarray, names: dict[int, str]
     ]
 
 
-def _predictions(model: Ensemble, reference: Reference, columns: Columns, rows: int) -> dict[str, Any]:
+def _predictions(outputs: Outputs, reference: Reference) -> dict[str, Any]:
     """Of the event, or with more classes of the one that moved most."""
-    before, after = np.array(reference.predicted), model.rates(columns, rows).mean(axis=0)
+    before, after = np.array(reference.predicted), outputs.rates.mean(axis=0)
     at, classes = (
         len(after) - 1 if len(after) < 3 else int(np.abs(after - before).argmax()),
-        model.target.class_names,
+        outputs.model.target.class_names,
     )
     shift = math.copysign(float(np.linalg.norm(after - before)), after[at] - before[at]) / math.sqrt(
         reference.variance or 1

@@ -52,14 +52,11 @@ def with_reference(trained: Trained, prepared: PreparedTable, settings: Settings
     return replace(trained, reference=reference.model_dump_json().encode())
 
 
-def tested_loss(result: dict[str, Any]) -> dict[str, Any] | None:
-    """From the entries of `train` or `evaluate`."""
-    if not result["metrics"]:
+def tested_loss(result: dict[str, Any], metric: str | None = None) -> dict[str, Any] | None:
+    """From the entries of `train` or `evaluate`. Unless named, the metric is the job's own."""
+    if (metric := metric or next(iter(result["metrics"]), "")) not in result["metrics"]:
         return None
-    metric, sides = (
-        next(iter(result["metrics"])),
-        [result["domain"][it] or {"rows": 0} for it in ("inside", "outside")],
-    )
+    sides = [result["domain"][it] or {"rows": 0} for it in ("inside", "outside")]
     loss, low, high = result["metrics"][metric], *(result["intervals"][metric][it] for it in ("low", "high"))
     if metric in AREAS:
         loss, low, high = (it if it is None else 1 - it for it in (loss, high, low))

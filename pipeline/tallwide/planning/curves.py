@@ -17,12 +17,14 @@ LEAST_SIZES = 3
 _SIZES_USED = 6
 _DRAWS = 4_000
 _EXPONENTS = np.geomspace(0.08, 1.6, 28)
-_TYPICAL_EXPONENT, _EXPONENT_SPREAD = 0.6, 0.35
+_TYPICAL_EXPONENT, _EXPONENT_SPREAD = 0.33, 0.35
 _KNEES = np.array([1e-9, 1 / 64, 1 / 16, 1 / 4, 1])
 _SCATTERS = np.geomspace(0.001, 0.03, 10)
 _SCATTER_GROWTH = 1.0
 # The forecast gain may be off by this factor, and the loss by this share for each doubling ahead.
-_GAIN_ERROR, _DRIFT = 0.2, 0.002
+_GAIN_ERROR, _DRIFT = 0.35, 0.002
+# A doubling can make a new effect learnable, such as a cross. The more rows, the less is left to find.
+_JUMP_CHANCE, _JUMP, _JUMP_FADES_FROM = 0.3, 0.015, 5_000
 _FURTHEST = 1_000
 
 
@@ -70,12 +72,15 @@ class Curve:
     def forecast(self, rows: float) -> Estimate:
         now, then = self._losses(self.largest), self._losses(rows)
         doublings = max(math.log2(rows / self.largest), 0)
-        gain_error, drift = np.random.default_rng(1).standard_normal((2, _DRAWS))
+        draw = np.random.default_rng(1)
+        gain_error, drift = draw.standard_normal((2, _DRAWS))
+        jump = _JUMP * doublings * min(1, math.sqrt(_JUMP_FADES_FROM / self.largest))
+        jumps = (draw.random(_DRAWS) < _JUMP_CHANCE) * draw.exponential(jump, _DRAWS)
         ratios = (then / now) ** np.exp(_GAIN_ERROR * min(doublings, 1) * gain_error)
         wander = np.hypot(
             _DRIFT * math.sqrt(doublings), self.scatter * (rows / self.largest) ** -_SCATTER_GROWTH
         )
-        low, high = np.quantile(now * ratios * np.exp(wander * drift), [0.05, 0.95])
+        low, high = np.quantile(now * ratios * np.exp(wander * drift - jumps), [0.05, 0.95])
         return Estimate(float(np.median(then)), float(low), float(high))
 
     def gain(self, rows: float, more_rows: float) -> Estimate:

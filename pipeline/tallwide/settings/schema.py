@@ -370,7 +370,8 @@ class StudySettings(SettingsSection):
     repeats: int | None = Field(None, ge=1, le=50)
     """`size`: disjoint samples of each size. Unset, up to four where they are small."""
     predictors: Literal["auto", "all", "random", "importance", "groups"] = "auto"
-    """`size`: how to choose fewer predictors. `auto` is every way; `all` skips the predictor axis."""
+    """`size`: how to choose fewer predictors. `auto` is every way, and `random` also takes the most
+    important ones, which the verdict needs; `all` skips the predictor axis."""
     forecast_rows: Annotated[list[Annotated[int, Field(ge=2)]], _ONE_OR_MANY] | None = None
     """`size`: the sizes to forecast. Unset: 2, 4 and 8 times the largest measured."""
     tolerance: float = Field(0.01, gt=0, lt=1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pyarrow as pa
 
+from tallwide.data.io.libraries import is_lazy_polars, is_pandas, library_of
 from tallwide.data.io.source import Source
 from tallwide.data.io.staging import Part, Piece, fetched, in_pieces, source_of
 from tallwide.errors import InputError
@@ -19,22 +20,6 @@ if TYPE_CHECKING:
     from tallwide.execution.workers import Workers
 
 _NAME = "the data frame"
-
-
-def is_dask(frame: Any) -> bool:
-    return hasattr(type(frame), "to_delayed")
-
-
-def library_of(frame: Any) -> str:
-    return type(frame).__module__.partition(".")[0].lstrip("_")
-
-
-def is_pandas(frame: Any) -> bool:
-    return hasattr(type(frame), "iloc") and not is_dask(frame)
-
-
-def is_lazy_polars(frame: Any) -> bool:
-    return library_of(frame) == "polars" and hasattr(frame, "collect")
 
 
 def is_in_memory(frame: Any) -> bool:

@@ -1,6 +1,7 @@
 from functools import partial
 
 from tallwide.report.page import Canvas, Entry, Page, Section
+from tallwide.settings.losses import loss_label
 
 _OPENINGS = {
     "promoted": "Promoted {}.",
@@ -15,8 +16,9 @@ def page(result: Entry) -> Page:
         {
             "time (UTC)": _when(it["run"]),
             "action": it["action"],
-            "current model's loss": it["champion_loss"],
-            "new model's loss": it["challenger_loss"],
+            "metric": _metric(it) if it["challenger_loss"] is not None else "",
+            "current model": it["champion_loss"],
+            "new model": it["challenger_loss"],
             "reason": it["reason"],
         }
         for it in reversed(result["history"])
@@ -33,6 +35,7 @@ def page(result: Entry) -> Page:
         for it in result["columns"]
     ]
     compared = [it for it in result["history"] if it["challenger_loss"] is not None]
+    compared = [it for it in compared if _metric(it) == _metric(compared[-1])]
     # A run with nothing to do answers at once, without loading the plotting library.
     draw = partial(_draw_history, compared) if len(compared) > 1 and result["action"] != "unchanged" else None
     drift = "The new rows against the old. An index above 0.25 is a marked shift." if columns else ""
@@ -57,8 +60,13 @@ def _draw_history(runs: list[Entry], canvas: Canvas) -> None:
         axes.plot([it[f"{side}_loss"] for it in runs], "o-", label=name)
     ticks = range(0, len(runs), max(1, len(runs) // 6))
     axes.set_xticks(ticks, [_when(runs[tick]["run"])[5:] for tick in ticks])
-    axes.set(ylabel="loss on rows new to both", xlabel="run (UTC)")
+    axes.set(ylabel=f"{_metric(runs[-1])} on rows new to both", xlabel="run (UTC)")
     axes.legend()
+
+
+def _metric(run: Entry) -> str:
+    """Stores from before 0.6 did not record it."""
+    return loss_label(run["metric"]) if run.get("metric") else "loss"
 
 
 def _when(run: str) -> str:

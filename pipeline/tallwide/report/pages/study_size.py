@@ -122,18 +122,22 @@ def _draw_predictors(result: Entry, axes: Panel, measure: str) -> None:
     own = [it for it in result["points"] if it["model"] == model]
     full = result.get("all_predictors")
     rows = full["rows"] if full else own[-1]["rows"]
-    by_axis = grouped((it for it in own if it["rows"] == rows), "axis")
-    for (axis, name), style in zip(_AXES.items(), ("o-", "s:"), strict=True):
+    by_axis = grouped(own, "axis")
+    for (axis, name), style in zip(_AXES.items(), ("o:", "s-"), strict=True):
         if axis in by_axis:
-            line = by_axis[axis] + ([full] if full else by_axis["rows"])
+            size = max(it["rows"] for it in by_axis[axis])
+            whole = [full] if full and size == rows else by_axis["rows"]
+            line = [it for it in by_axis[axis] + whole if it["rows"] == size]
+            values = [it["loss"] if measure == "loss" else it["seconds"] * it["threads"] for it in line]
             axes.plot(
                 column(line, "predictors"),
-                column(line, measure),
+                values,
                 style,
                 color=model_colour(model),
-                label=name,
+                alpha=1 if size == rows else 0.45,
+                label=f"{name}, {size:,} rows",
             )
-    axes.set(title=f"More predictors, {model} on {rows:,} rows")
+    axes.set(title=f"More predictors, {model}")
     log_axis(axes, "x", "predictors")
     axes.legend()
 
