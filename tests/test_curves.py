@@ -1,8 +1,10 @@
 """Forecasting, on losses that are a formula of the rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import forecasts
 from tallwide.planning.curves import Curve, back_test, growth_exponent
 
 SIZES = [1000 * 2**step for step in range(7)]
@@ -41,3 +43,10 @@ def test_a_curve_with_no_end_in_sight_says_so():
 
 def test_growth_exponent():
     assert growth_exponent(SIZES, np.power(SIZES, 1.2)) == pytest.approx(1.2)
+
+
+def test_forecasts_from_recorded_real_curves_are_unbiased_and_their_ranges_hold():
+    judged = forecasts.judge(pd.read_csv(forecasts.CURVES))
+    for _, each in judged.groupby("held_out"):
+        assert each.error.abs().median() < 0.015 and abs(each.error.median()) < 0.005
+        assert each.in_range.mean() > 0.85

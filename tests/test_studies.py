@@ -8,6 +8,7 @@ import tallwide
 from conftest import make_frame
 from tallwide import InputError
 from tallwide.execution.checkpoints import Checkpoints
+from tallwide.experiments.runner import TrialRunner
 
 pytestmark = pytest.mark.usefixtures("cluster")
 ROWS_ONLY = {"predictors": "all", "models": "boosted", "repeats": 1}
@@ -42,6 +43,37 @@ def test_verdict(case, verdict):
     result = tallwide.study.size(planted(case), "y", train={"folds": 1}, study={"repeats": 1})
     assert result.verdict == verdict, result.answer
     assert result.to_html().count("<img") == 2
+    assert f"the {result.best_model} model" in result.answer
+    assert result.doubling["predictors"]["at_rows"] == result.doubling["rows"]["to"] == result.available_rows
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(1 / 4, "rows"), (1 / 16, "cannot tell")])
+def test_a_budget_that_cuts_the_best_learner_does_not_hand_the_verdict_to_another(
+    share, verdict, monkeypatch
+):
+    def expected_seconds(runner, trial):
+        return 1e9 * (trial.name[0] == "boosted" and trial.size > share * runner.available)
+
+    monkeypatch.setattr(TrialRunner, "expected_seconds", expected_seconds)
+    frame = planted("wiggly, with every column needed", 20_000)
+    settings = {"repeats": 1, "max_seconds": 1e6}
+    result = tallwide.study.size(frame, "y", train={"folds": 1}, study=settings)
+    assert (result.best_model, result.verdict) == ("boosted", verdict), result.answer
+
+
+def test_a_few_strong_predictors_are_no_reason_to_collect_more():
+    frame = planted("pure noise")
+    frame["y"] += 3 * frame.x0 + 2 * frame.x1
+    result = tallwide.study.size(frame, "y", model="linear", loss={"metric": "mae"})
+    assert result.verdict == "neither" and "of its MAE" in result.answer
+
+
+def test_a_study_of_counts_goes_by_their_deviance():
+    frame = planted("pure noise").assign(years=np.linspace(0.1, 3, 8_000))
+    frame["y"] = np.random.default_rng(1).poisson(frame.years * np.exp(frame.x0))
+    result = tallwide.study.size(frame, "y", exposure="years", model="linear")
+    assert (result.metric, result.verdict) == ("poisson_deviance", "neither")
+    assert result.all_predictors["loss"] == pytest.approx(1, abs=0.1)
 
 
 def test_every_grid_is_scored_on_the_same_rows_and_test_rows_are_never_read():

@@ -63,7 +63,7 @@ def study_size(prepared: PreparedTable, settings: Settings, started: float) -> d
     ]
     holdout.run(trials, "Fitting more and more rows", time_share=0.6 if both_axes else 1)
     points = _points(holdout, trials)
-    if both_axes:
+    if both_axes and points:
         narrower = _predictor_trials(holdout, specs, leader(lines_of(points), sizes[-1]))
         holdout.run([it for it in narrower if it.name not in holdout.results], "Fitting fewer predictors")
         points += _points(holdout, narrower)

@@ -13,7 +13,7 @@ from tallwide.settings.schema import StudySettings
 CANNOT_TELL = "cannot tell"
 # From this gain for each doubling, the error is mostly for want of rows, which no predictor supplies.
 _STARVED_OF_ROWS = 0.05
-_FURTHEST = 8.5
+_FURTHEST = 8.01
 """Forecasts have been tested up to 8 times the measured rows."""
 
 
@@ -26,15 +26,15 @@ def conclude(
     subsets = [it for it in points if it.model == best.model and it.axis != "rows"]
     wholes = {it.rows: it for it in subsets if it.axis == "all"}
     # Both doublings are taken at one size: the largest at which the predictors were halved.
-    halved = [it for it in subsets if it.axis == "importance" and it.rows in wholes]
-    half = max(halved, key=lambda it: (it.rows, it.predictors), default=None)
-    full = wholes[half.rows] if half else wholes[max(wholes)] if wholes else None
-    question = _Question(lines, best, rows, half.rows if half else best.last.rows, study.tolerance, metric)
+    ranked = [it for it in subsets if it.axis == "importance" and it.rows in wholes]
+    size = max((it.rows for it in ranked if 2 * it.predictors >= wholes[it.rows].predictors), default=None)
+    full, fewer = wholes.get(size or max(wholes, default=0)), [it for it in ranked if it.rows == size]
+    question = _Question(lines, best, rows, size or best.last.rows, study.tolerance, metric)
     doubling = {
         "rows": question.doubling_rows(),
-        "predictors": _doubling_predictors(full, half) if full and half else None,
+        "predictors": _doubling_predictors(full, fewer) if full and fewer else None,
     }
-    narrower = [it for it in (*halved, full) if full and it and it.rows == full.rows]
+    narrower = [*fewer, full] if full else []
     verdict, answer = question.answer(doubling, study.predictors not in ("all", "groups"))
     enough = best.curve.enough_rows(study.tolerance, best.points[0].rows) if best.curve else None
     ahead = study.forecast_rows or [max(it.last.rows for it in lines) * factor for factor in (2, 4, 8)]
@@ -111,14 +111,20 @@ class _Question:
                 f"{max(predictors['gain'], 0):.1%}"
             )
         found = f"For the {model} model, {', while '.join(findings)}." if findings else ""
-        verdict = self._verdict(rows and rows["low"] > 0 and rows["next_gain"], predictors)
-        if doubt := self._doubt(verdict, doubling, wants_predictors):
+        gains = [rows["next_gain"] if rows else 0, predictors["gain"] if predictors else 0]
+        sure = [
+            gain if it and it["low"] > 0 else 0 for gain, it in zip(gains, (rows, predictors), strict=True)
+        ]
+        verdict = self._verdict(*sure)
+        if doubt := self._doubt(verdict, sure[1], doubling, wants_predictors):
             return CANNOT_TELL, f"Cannot tell: {doubt}. {found}".strip()
         if not scores.loss_less(scores.of_constant()).high < 0:
             return "neither", (
                 f"Neither is likely to help: not even the {model} model beat a constant prediction, so these "
                 "predictors show no signal."
             )
+        if verdict != self._verdict(*gains):
+            return CANNOT_TELL, f"Cannot tell: a gain that would decide it may be chance. {found}"
         if not predictors:
             opening = "More rows would help" if verdict == "rows" else "More rows would help little"
             return verdict, f"{opening}. {found} Predictors were not studied."
@@ -131,36 +137,41 @@ class _Question:
             found += " It is still learning fast from the predictors that it has."
         return verdict, f"{openings[verdict]} {found}"
 
-    def _verdict(self, by_rows: float | None, predictors: dict[str, Any] | None) -> str:
-        by_predictors = predictors["gain"] if predictors and predictors["low"] > 0 else 0
-        if max(by_rows or 0, by_predictors) < self.tolerance:
+    def _verdict(self, by_rows: float, by_predictors: float) -> str:
+        if max(by_rows, by_predictors) < self.tolerance:
             return "neither"
-        return "rows" if (by_rows or 0) >= min(by_predictors, _STARVED_OF_ROWS) else "predictors"
+        return "rows" if by_rows >= min(by_predictors, _STARVED_OF_ROWS) else "predictors"
 
-    def _doubt(self, verdict: str, doubling: dict[str, Any], wants_predictors: bool) -> str | None:
+    def _doubt(
+        self, verdict: str, by_predictors: float, doubling: dict[str, Any], wants_predictors: bool
+    ) -> str | None:
+        """What the fits that were made leave open."""
         best, cure = self.best, "Run it again with more time (study.max_seconds)"
-        ours = best.loss_at(self.rows).value
+        if self.measured < self.rows and not (
+            best.curve
+            and self.rows <= _FURTHEST * self.measured
+            and verdict == self._verdict(self._next_gain(self.rows), by_predictors)
+        ):
+            return f"what holds at {self.measured:,} rows may not hold at {self.rows:,}. {cure}"
         for line in self.lines:
-            if line.last.rows < self.rows and line is not best and line.loss_at(self.rows).low < ours:
+            is_cut = line is not best and line.last.rows < self.rows
+            if is_cut and line.loss_at(self.rows).low < best.loss_at(self.rows).value:
                 return (
                     f"the {line.model} model's fits stopped at {line.last.rows:,} rows, and it may be "
                     f"the best at {self.rows:,}. {cure}"
                 )
         if wants_predictors and not doubling["predictors"] and best.last.predictors > 1:
             return f"no time was left to fit fewer predictors. {cure}"
-        if self.measured < self.rows and not (
-            best.curve
-            and self.rows <= _FURTHEST * self.measured
-            and verdict == self._verdict(self._next_gain(self.rows), doubling["predictors"])
-        ):
-            return f"what holds at {self.measured:,} rows may not hold at {self.rows:,}. {cure}"
         return None if doubling["rows"] else "one size cannot say what more rows would do"
 
 
-def _doubling_predictors(full: Point, half: Point) -> dict[str, Any]:
-    """People collect the best predictors first, so new ones are likely to resemble the weaker half."""
-    sizes = {"from": half.predictors, "to": full.predictors, "at_rows": full.rows}
-    return _per_doubling(full, half, 2) | sizes
+def _doubling_predictors(full: Point, fewer: list[Point]) -> dict[str, Any]:
+    """People collect the best predictors first, so new ones are likely to resemble the weaker half.
+
+    Where fewer than half do better than half, it is those that the rest must improve on.
+    """
+    few = min(fewer, key=lambda it: it.loss.value)
+    return _per_doubling(full, few, 2) | {"from": few.predictors, "to": full.predictors, "at_rows": full.rows}
 
 
 def _per_doubling(richer: Point, poorer: Point, factor: float) -> dict[str, Any]:
