@@ -36,6 +36,8 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
 
+os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
+
 os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(prefix="cache-")
 atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"])
 

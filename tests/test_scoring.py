@@ -30,12 +30,13 @@ def model(saved):
 
 def test_the_folder_records_its_making(saved):
     manifest = json.loads((saved / "model.json").read_text())
-    assert manifest["format"] == 5 and manifest["settings"]["model"]["rounds"] == 20
+    assert manifest["format"] == 6 and manifest["settings"]["model"]["rounds"] == 20
     assert [file["rows"] for file in manifest["files"]] == [1000, 1000]
     assert "xgboost" in manifest["versions"]
     assert {path.suffix for path in saved.rglob("*") if path.is_file()} == {
         ".json",
         ".ubj",
+        ".arrow",
         ".html",
         ".toml",
         "",

@@ -17,7 +17,7 @@ ON_A_TABLE: dict[str, Callable[..., Result]] = {
     "study bins": study.bins,
     "study local": study.local,
 }
-WITH_A_MODEL = ("predict", "explain", "evaluate", "monitor")
+WITH_A_MODEL = ("predict", "explain", "evaluate", "monitor", "export")
 """Each is a method of `Model`."""
 WRITES = {"train": "model", "compare": "model", "predict": "predictions", "explain": "explanations"}
 """What would be lost without `out`."""

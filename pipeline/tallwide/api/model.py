@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from tallwide.api.job import Config, Job
 from tallwide.api.keywords import with_keywords
 from tallwide.api.predicting import predictions_for
+from tallwide.api.records import as_table, like_records
 from tallwide.data.io.libraries import is_dask
 from tallwide.data.io.source import Source
 from tallwide.errors import InputError
@@ -24,11 +25,13 @@ from tallwide.output import Folder
 from tallwide.publishing import writing
 from tallwide.publishing_file import writing_file
 from tallwide.results import Result
+from tallwide.settings.sources import job_settings
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from tallwide.execution.workers import Workers
+    from tallwide.export.records import RecordScorer
 
 
 def load(path: str | os.PathLike[str], *, storage: Mapping[str, Any] | None = None) -> "Model":
@@ -49,6 +52,10 @@ class Model:
         self.classes = ensemble.target.shown_classes
         self.event = ensemble.target.event
         self.predictors = ensemble.predictors
+        self._scorer: RecordScorer | Literal[False] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_scorer": None}
 
     def __repr__(self) -> str:
         return f"<tallwide.Model: {self.task} of {self.target!r} from {len(self.predictors)} predictors>"
@@ -61,9 +68,48 @@ class Model:
 
         With `out`, writes a Parquet folder, or a file if it is named as a CSV, and returns a `Result`.
         Without it, needs no cluster and returns the kind of frame that it was given, or pandas for a path.
+        A list of records gives a list of dicts, and one record gives one dict.
         """
         job = self._job(data, config, settings)
-        return self._written("predict", Scorer(self._for(job)), job, keep)
+        return self._written("predict", Scorer(self._for(job)), job, keep, data)
+
+    def predict_one(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """What `predict` gives for one row, as a dict. The first call takes longer, to compile the model."""
+        if not isinstance(record, Mapping):
+            raise InputError(f"predict_one takes a dict of column to value, not {type(record).__name__}.")
+        if self._scorer is None:
+            from tallwide.api.exporting import record_scorer
+
+            # No lock, which a fork could leave held. At worst, two threads each compile it.
+            self._scorer = record_scorer(self._ensemble, self._origin) or False
+        return (self._scorer and self._scorer.scored(record)) or self.predict([record])[0]
+
+    @with_keywords
+    def export(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        data: Any = None,
+        config: Config = None,
+        **settings: Any,
+    ) -> Result:
+        """Write one ONNX file that goes from raw columns to what `predict` gives, and check that it does.
+
+        A model from before 0.6 knows only the hashes of its levels, and needs `data` that holds them.
+        """
+        from tallwide.api.exporting import write_graph
+        from tallwide.export.compiling import check_exportable
+        from tallwide.model.level_names import find_names, known_levels
+
+        settings = {"out": out, **settings}
+        job = Job(job_settings(config, **settings)) if data is None else self._job(data, config, settings)
+        if not job.out:
+            raise InputError("Say where to write the ONNX file, with --out FILE.")
+        check_exportable(model := self._for(job))
+        with writing_file(job.out, job.settings.overwrite) as path:
+            work = partial(find_names, known_levels(model), {})
+            levels = None if data is None else self._run(job, work, [], with_target=False)
+            return write_graph(model, self._origin, levels, path, str(job.out))
 
     @with_keywords
     def explain(
@@ -76,12 +122,13 @@ class Model:
         from tallwide.explain.explainer import Explainer
 
         job = self._job(data, config, settings)
-        return self._written("explain", Explainer(self._for(job), job.settings.explain), job, keep)
+        return self._written("explain", Explainer(self._for(job), job.settings.explain), job, keep, data)
 
-    def _written(self, command: str, scorer: Scorer, job: Job, keep: Sequence[str] | str) -> Any:
+    def _written(self, command: str, scorer: Scorer, job: Job, keep: Sequence[str] | str, data: Any) -> Any:
         kept = ([keep] if isinstance(keep, str) else list(keep)) or job.settings.predict.keep
         if (out := job.out) is None:
-            return predictions_for(scorer, job, kept)
+            found = predictions_for(scorer, job, kept)
+            return like_records(data, found, self._ensemble) if job.frame is not None else found
 
         def written_to(folder: Folder) -> Result:
             work = partial(predict_source, scorer, kept, folder)
@@ -197,7 +244,7 @@ class Model:
 
     def _job(self, data: Any, config: Config, settings: Mapping[str, Any]) -> Job:
         """It reads columns as training did."""
-        job, known = Job.of(data, config, settings), self._ensemble.provenance
+        job, known = Job.of(as_table(data, self._ensemble), config, settings), self._ensemble.provenance
         given, nulls = job.settings, self.settings["data"].get("nulls")
         if nulls not in (None, given.data.nulls) and "nulls" not in given.data.model_fields_set:
             given = given.updated({"data.nulls": nulls})

@@ -81,6 +81,7 @@ def _run(command: str, job: Job) -> TrainResult:
         from tallwide.experiments.compare import compare
         from tallwide.operations.reference import with_reference
         from tallwide.training.checks import check_cluster
+        from tallwide.training.level_names import with_level_names
         from tallwide.training.train import learn_test_rows, train
         from tallwide.uplift.train import train_uplift
 
@@ -95,7 +96,8 @@ def _run(command: str, job: Job) -> TrainResult:
             from tallwide.training.test_predictions import save_test_predictions
 
             save_test_predictions(trained.model, prepared, settings.predict.keep, folder)
-        return learn_test_rows(trained, prepared) if settings.train.learn_test_rows else trained, source
+        trained = learn_test_rows(trained, prepared) if settings.train.learn_test_rows else trained
+        return with_level_names(trained, prepared), source
 
     with job.output() as folder:
         trained, source = job.run(work, check)
@@ -128,6 +130,7 @@ def save_trained(
         "files": source.files,
         "snapshot": source.snapshot,
         "reference": trained.reference,
+        "levels": trained.levels,
         "plan": trained.plan.to_toml(trained.settings),
     }
     result.model = Model(trained.model, origin, out)

@@ -39,7 +39,7 @@ def _run(arguments: Namespace, data: str | None, options: dict[str, Any], settin
     if command in WITH_A_MODEL:
         model = tallwide.load(arguments.model_path, storage=settings.storage)
         kept = {"keep": arguments.keep} if "keep" in arguments else {}
-        return getattr(model, command)(data, **kept, **options)
+        return getattr(model, command)(data=data, **kept, **options)
     if command == "submit":
         return tallwide.submit(detach=arguments.detach, **options)
     if command == "jobs":

@@ -32,6 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
     _command(
         commands, "monitor", "report drift in new rows, with or without the target", "model_path", "data"
     )
+    _command(commands, "export", "write a model as one ONNX file", "model_path", "levels")
     study = commands.add_parser("study", help="measure what limits the model")
     studies = study.add_subparsers(dest="study", metavar="STUDY", required=True)
     _command(studies, "size", "would more rows or more predictors help?", "data")
@@ -77,8 +78,14 @@ def _command(
             metavar="DATA",
             help="a file, folder, quoted glob or URL: Parquet, CSV, Delta or Iceberg",
         )
+    if "levels" in inputs:
+        parser.add_argument(
+            "data", nargs="?", metavar="DATA", help="for a model from before 0.6: its training data"
+        )
     for keyword in FLAGS_OF[name]:
         flag = FLAGS[keyword]
+        if (name, keyword) == ("export", "out"):
+            flag = flag._replace(metavar="FILE", help="the ONNX file to write")
         action = "append" if flag.repeats else "store"
         parser.add_argument(
             f"--{keyword.replace('_', '-')}", action=action, metavar=flag.metavar, help=flag.help

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from tallwide.data.schema import Kind, kind_of
 from tallwide.hashing import mix
+from tallwide.tracing import traceable
 
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
 _FURTHEST_MICROSECONDS = 4e17
@@ -57,9 +58,19 @@ def value_hashes(values: np.ndarray) -> np.ndarray:
 
 
 def local_times(microseconds: np.ndarray, zone: str | None) -> pa.Array:
-    ticks = np.floor(np.nan_to_num(microseconds).clip(-_FURTHEST_MICROSECONDS, _FURTHEST_MICROSECONDS))
-    times = pa.array(ticks.astype(np.int64), pa.timestamp("us", zone), mask=np.isnan(microseconds))
-    return pc.local_timestamp(times) if zone else times
+    return pa.array(local_ticks(microseconds, zone), pa.timestamp("us"), mask=np.isnan(microseconds))
+
+
+def local_ticks(microseconds: np.ndarray, zone: str | None) -> np.ndarray:
+    """Whole microseconds on the zone's clock. Those of a null mean nothing."""
+    bounded = microseconds.clip(-_FURTHEST_MICROSECONDS, _FURTHEST_MICROSECONDS)
+    ticks = np.floor(np.where(np.isnan(bounded), 0, bounded)).astype(np.int64)
+    return on_clock(ticks, zone) if zone else ticks
+
+
+@traceable
+def on_clock(ticks: np.ndarray, zone: str) -> np.ndarray:
+    return pc.local_timestamp(pa.array(ticks, pa.timestamp("us", zone))).cast(pa.int64()).to_numpy()
 
 
 def value_text(value: float, kind: Kind, zone: str | None = None) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,11 @@ class Ensemble:
         members = [member for model in models for member in model.members]
         return replace(models[0], members=members, kinds=kinds, stored_kinds=kinds)
 
+    @property
+    def all_members(self) -> list[Member]:
+        """With those of its parts."""
+        return [it for part in (self, *self.parts.values()) for it in part.members]
+
     @cached_property
     def predictors(self) -> list[str]:
         used = {column for member in self.members for column in member.recipe.columns}
@@ -91,8 +96,7 @@ class Ensemble:
     @cached_property
     def zones(self) -> dict[str, str | None]:
         """Of each time column in training."""
-        members = [it for part in (self, *self.parts.values()) for it in part.members]
-        return {name: zone for member in members for name, zone in member.recipe.zones.items()}
+        return {name: zone for member in self.all_members for name, zone in member.recipe.zones.items()}
 
     @cached_property
     def constant(self) -> np.ndarray:
@@ -110,13 +114,13 @@ class Ensemble:
 
     def rates(self, columns: Columns, rows: int) -> np.ndarray:
         """The same for one unit of any exposure."""
-        total = np.add.reduce([member.weight * member.predict(columns, rows) for member in self.members])
+        total = reduce(np.add, (it.weight * it.predict(columns, rows) for it in self.members))
         return total / sum(member.weight for member in self.members)
 
     def unseen(self, columns: Columns) -> dict[str, np.ndarray]:
         """For each category column, the rows whose level no member has seen."""
         unseen: dict[str, np.ndarray] = {}
-        for member in [*self.members, *(it for part in self.parts.values() for it in part.members)]:
+        for member in self.all_members:
             for name, rows in member.recipe.unseen(columns).items():
                 unseen[name] = rows & unseen.get(name, True)
             if self._categories <= unseen.keys() and not any(rows.any() for rows in unseen.values()):

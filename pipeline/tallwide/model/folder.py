@@ -1,4 +1,4 @@
-"""The model folder. It holds JSON and XGBoost's own format, and no pickle."""
+"""The model folder. It holds JSON, Arrow and XGBoost's own format, and no pickle."""
 
 import json
 import platform
@@ -21,15 +21,16 @@ from tallwide.preprocess.recipe import Recipe
 from tallwide.trust.domain import Domain
 from tallwide.trust.intervals import Intervals
 
-FORMAT = 5
-MANIFEST, REFERENCE = "model.json", "reference.json"
+FORMAT = 6
+MANIFEST = "model.json"
+_OPTIONAL = {"reference": "reference.json", "levels": "levels.arrow"}
 _LIBRARIES = ("tallwide", "xgboost", "dask", "distributed", "pyarrow", "numpy")
 
 
 def save_model(
     folder: Folder, model: Ensemble, origin: Mapping[str, Any], others: Mapping[str, bytes] | None = None
 ) -> None:
-    """`origin` has the `settings`, `files`, `snapshot`, `plan` and `reference`. `others` are more files."""
+    """`origin` has the `settings`, `files`, `snapshot`, `plan`, `reference` and `levels`."""
     if plan := origin.get("plan"):
         # It has no checksum, since it is there to be edited.
         folder.write("plan.toml", plan)
@@ -52,9 +53,8 @@ def save_model(
             members.append(files | {"odds": member.odds, "weight": member.weight})
         return {"target": part.target.model_dump(), "members": members}
 
-    if reference := origin.get("reference"):
-        write(REFERENCE, reference)
-    for name, content in (others or {}).items():
+    optional = {name: origin[key] for key, name in _OPTIONAL.items() if origin.get(key)}
+    for name, content in {**optional, **(others or {})}.items():
         write(name, content)
     manifest = {
         "format": FORMAT,
@@ -133,7 +133,7 @@ def load_model(folder: Folder) -> tuple[Ensemble, dict[str, Any]]:
             else _provenance_from_settings(manifest["settings"]["split"]),
         )
         return model, manifest | {
-            "reference": read(REFERENCE) if REFERENCE in manifest["checksums"] else None
+            key: read(it) if it in manifest["checksums"] else None for key, it in _OPTIONAL.items()
         }
     except InputError:
         raise

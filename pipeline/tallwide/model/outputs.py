@@ -1,12 +1,14 @@
 """The columns that `predict` writes."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 
 from tallwide.data.batch import Columns
 from tallwide.model.ensemble import Ensemble
+from tallwide.tracing import take
 from tallwide.trust.domain import Verdicts
 
 CELLS = "cells"
@@ -47,12 +49,12 @@ class Outputs:
         if self.bounds:
             arrays += self.bounds
         else:
-            arrays.insert(0, model.target.classes.take(model.target.choices(self.predictions, self.columns)))
-        reasons = pa.array(["", *model.domain.reasons]).take(reason + 1)
+            arrays.insert(0, take(model.target.classes, model.target.choices(self.predictions, self.columns)))
+        reasons = take(pa.array(["", *model.domain.reasons]), reason + 1)
         effects = uplifts(model, self.columns, rows)
         arrays += [self.verdicts.score, reason < 0, reasons, *effects.values()]
         if model.trial.get("costs"):
-            arrays.append(pa.array([str(model.trial["control"]), *effects]).take(best_arms(model, effects)))
+            arrays.append(take(pa.array([str(model.trial["control"]), *effects]), best_arms(model, effects)))
         return arrays + (
             list(model.parts[CELLS].predict(self.columns, rows).T) if CELLS in model.parts else []
         )
@@ -80,7 +82,7 @@ def uplifts(model: Ensemble, columns: Columns, rows: int) -> dict[str, np.ndarra
     needed = {name for terms in model.uplift.values() for name in terms}
     means = {name: model.parts.get(name, model).predict(columns, rows)[:, -1] for name in needed}
     return {
-        arm: np.sum([weight * means[name] for name, weight in terms.items()], axis=0)
+        arm: reduce(np.add, (weight * means[name] for name, weight in terms.items()))
         for arm, terms in model.uplift.items()
     }
 
@@ -88,4 +90,4 @@ def uplifts(model: Ensemble, columns: Columns, rows: int) -> dict[str, np.ndarra
 def best_arms(model: Ensemble, effects: dict[str, np.ndarray]) -> np.ndarray:
     """For each row, the most profitable arm from 1 up, or 0 if none pays."""
     profits = [model.trial["value"] * effect - model.trial["costs"][arm] for arm, effect in effects.items()]
-    return np.argmax([np.zeros_like(profits[0]), *profits], axis=0)
+    return np.vstack([np.zeros(len(profits[0])), *profits]).argmax(axis=0)

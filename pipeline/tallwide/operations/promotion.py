@@ -30,6 +30,7 @@ from tallwide.settings.conditions import Condition
 from tallwide.settings.losses import DEVIANCES
 from tallwide.settings.schema import Settings, SplitSettings
 from tallwide.training.checks import check_cluster
+from tallwide.training.level_names import with_level_names
 from tallwide.training.provenance import with_provenance
 from tallwide.training.train import Trained, learn_test_rows, train
 
@@ -189,4 +190,4 @@ def _finished(
         trained, learned = learn_test_rows(trained, prepared), LABELLED
     with progress.stage("Summarising the rows"):
         profile = profile_of(tested, prepared, settings, learned, nights)
-    return replace(decision, challenger=trained, profile=profile)
+    return replace(decision, challenger=with_level_names(trained, prepared), profile=profile)

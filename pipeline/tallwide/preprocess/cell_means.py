@@ -13,6 +13,7 @@ from tallwide.data.batch import Batch
 from tallwide.hashing import mix
 from tallwide.preprocess.numbers import find_thresholds
 from tallwide.summaries import Grouped, summable
+from tallwide.tracing import traceable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,22 +123,23 @@ class CellIndex:
     """Finds hashes among sorted cells. One that is not there gets the position after the last."""
 
     def __init__(self, cells: np.ndarray) -> None:
-        self._cells = cells
+        self.cells = cells
         self._table: pd.Index | None = None
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
-        return CellIndex, (self._cells,)
+        return CellIndex, (self.cells,)
 
+    @traceable
     def positions(self, hashes: np.ndarray) -> np.ndarray:
-        wanted, count = hashes >> FOLD_BITS, len(self._cells)
+        wanted, count = hashes >> FOLD_BITS, len(self.cells)
         if len(wanted) <= _WORTH_HASHING:
-            nearest = self._cells.searchsorted(wanted) % count
-            return np.where(self._cells[nearest] == wanted, nearest, count)
+            nearest = self.cells.searchsorted(wanted) % count
+            return np.where(self.cells[nearest] == wanted, nearest, count)
         if self._table is None:
             import pandas as pd
 
             # pandas fills its hash table on first use, which two threads must not do at once.
-            (table := pd.Index(self._cells)).get_indexer(wanted[:1])
+            (table := pd.Index(self.cells)).get_indexer(wanted[:1])
             self._table = table
         positions = self._table.get_indexer(wanted)
         positions[positions < 0] = count

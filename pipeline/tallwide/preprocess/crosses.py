@@ -5,15 +5,14 @@ the cell's mean outcome, its mean error under a quick model without crosses, and
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
-import pyarrow as pa
 from pydantic import Field
 
 from tallwide.data.batch import Columns
 from tallwide.data.schema import Kind
-from tallwide.data.values import local_times, value_hashes
+from tallwide.data.values import local_ticks, value_hashes
 from tallwide.hashing import mix
 from tallwide.preprocess.arrays import Array, Learned
 from tallwide.preprocess.cell_means import (
@@ -26,6 +25,7 @@ from tallwide.preprocess.cell_means import (
     weighted_cuts,
 )
 from tallwide.settings.crosses import cross_label
+from tallwide.tracing import take
 
 _HOUR = 3_600e6
 SPANS = {"13 weeks": 2_184, "week": 168, "day": 24, "8 hours": 8, "3 hours": 3, "hour": 1}
@@ -66,10 +66,10 @@ class Factor(Learned):
         if self.grain == "value":
             return value_hashes(np.where(values == np.floor(values), values, _single(values)))
         if self.grain == "range":
-            steps = _single(np.array(self.edges)).searchsorted(_single(values))
+            steps = np.searchsorted(_single(np.array(self.edges)), _single(values))
         else:
             hours, cycle = CYCLES.get(self.grain) or (SPANS[self.grain], 0)
-            ticks = local_times(values, self.zone).cast(pa.int64()).fill_null(0).to_numpy()
+            ticks = local_ticks(values, self.zone)
             steps = ticks // int(hours * _HOUR) % cycle if cycle else ticks // int(hours * _HOUR)
         return np.where(np.isnan(values), 2**62, steps).view(np.uint64)
 
@@ -84,7 +84,7 @@ def cell_hashes(crosses: Sequence[Sequence[Factor]], columns: Columns) -> list[n
     factors = {(it.column, it.grain): it for cross in crosses for it in cross}
     codes = {name: mix(it.codes(columns), "factor", it.column) for name, it in factors.items()}
     # Each factor has a stream of its own, so their sum is as good as a hash of them together.
-    return [np.add.reduce([codes[it.column, it.grain] for it in cross]) for cross in crosses]
+    return [reduce(np.add, (codes[it.column, it.grain] for it in cross)) for cross in crosses]
 
 
 class Cross(Learned):
@@ -128,15 +128,14 @@ class Cross(Learned):
     def _index(self) -> CellIndex:
         return CellIndex(self.seen)
 
-    def write(self, hashes: np.ndarray, keys: np.ndarray | None, out: np.ndarray) -> None:
+    def values(self, hashes: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
         cells = self._index.positions(hashes)
         if keys is None or self.out_of_fold is None:
-            out[:] = self.table.take(cells, axis=0).T
-            return
+            return take(self.table, cells).T
         if any(it.grain in SPANS for it in self.factors):
             # Every future row falls in a new span, so the trees must learn to do without these too.
             cells[(keys >> FOLD_BITS) % np.uint64(_HIDDEN_ONE_IN) == 0] = len(self.seen)
-        out[:] = self.out_of_fold.take(folds_of(keys) * len(self.table) + cells, axis=0).T
+        return self.out_of_fold.take(folds_of(keys) * len(self.table) + cells, axis=0).T
 
     def describe(self) -> str:
         return f"{len(self.seen):,} cells; mean outcome and mean error in other folds, and rows"

@@ -14,6 +14,7 @@ from tallwide.data.batch import Columns
 from tallwide.preprocess.arrays import Array, Learned
 from tallwide.preprocess.cell_means import CellIndex, CellMeans, folds_of, weighted_cuts
 from tallwide.preprocess.numbers import MAX_CUTS
+from tallwide.tracing import take
 
 _RARE_BELOW = 3
 _FEW_LEVELS = 16
@@ -49,13 +50,12 @@ class Levels(Learned):
     def unseen(self, columns: Columns) -> np.ndarray:
         return (self._index.positions(columns[self.column]) == len(self.seen)) & (columns[self.column] != 0)
 
-    def write(self, columns: Columns, keys: np.ndarray | None, out: np.ndarray) -> None:
+    def values(self, columns: Columns, keys: np.ndarray | None) -> list[np.ndarray]:
         codes = self._index.positions(columns[self.column])
         if keys is None or self.out_of_fold is None:
-            out[:] = self.table.take(codes, axis=1)
-        else:
-            out[:-1] = self.out_of_fold.take(folds_of(keys) * self.table.shape[1] + codes, axis=1)
-            out[-1] = self.table[-1].take(codes)
+            return [take(self.table, codes, 1)]
+        means = self.out_of_fold.take(folds_of(keys) * self.table.shape[1] + codes, axis=1)
+        return [means, self.table[-1].take(codes)]
 
     def describe(self) -> str:
         return f"{len(self.seen):,} levels; {self.method}"

@@ -16,7 +16,7 @@ MAX_CORRELATED = 4_000
 
 def stacked(columns: Columns, names: Sequence[str]) -> np.ndarray:
     """A row for each name."""
-    return np.array([columns[name] for name in names], np.float64)
+    return np.vstack([columns[name] for name in names], dtype=np.float64)
 
 
 def steady(values: np.ndarray) -> np.ndarray:

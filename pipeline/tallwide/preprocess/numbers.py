@@ -45,13 +45,13 @@ class Ordered(_Number):
         real = self.thresholds if self.ranked_from is None else np.arange(len(self.thresholds)) + 0.5
         return [real] if self.fill is not None else [np.r_[-BEYOND / 2, real], np.r_[real, BEYOND / 2]]
 
-    def write(self, columns: Columns, keys: np.ndarray | None, out: np.ndarray) -> None:
+    def values(self, columns: Columns, keys: np.ndarray | None) -> list[np.ndarray]:
         """The recipe then bounds the values and puts in the `fills`, for all columns at once."""
         values = columns[part_name(self.column, self.part)]
         if self.ranked_from is not None:
             shifted = (values - np.float64(self.ranked_from)).astype(np.float64)
-            values = np.where(np.isnan(values), np.nan, self.thresholds.searchsorted(shifted, side="right"))
-        out[:] = values
+            values = np.where(np.isnan(values), np.nan, np.searchsorted(self.thresholds, shifted, "right"))
+        return [values] * len(self.fills)
 
     @property
     def fills(self) -> list[float]:
@@ -78,16 +78,15 @@ class Scaled(_Number):
             return [f"{self.label} sine", f"{self.label} cosine"]
         return [self.label, f"{self.label} is null"] if self.flag_nulls else [self.label]
 
-    def write(self, columns: Columns, keys: np.ndarray | None, out: np.ndarray) -> None:
+    def values(self, columns: Columns, keys: np.ndarray | None) -> list[np.ndarray]:
+        """The recipe then makes nulls zero."""
         values = columns[part_name(self.column, self.part)]
         if self.part:
-            angles = values * (2 * np.pi / PARTS[self.part])
-            out[:] = np.nan_to_num([np.sin(angles), np.cos(angles)])
-            return
+            angles = (values * (2 * np.pi / PARTS[self.part])).astype(np.float64)
+            return [np.sin(angles), np.cos(angles)]
         scaled = (values - np.float64(self.centre)) / self.scale
-        out[0] = np.nan_to_num(scaled, nan=0, posinf=self.high, neginf=self.low).clip(-1e18, 1e18)
-        if self.flag_nulls:
-            out[1] = np.isnan(values)
+        scaled = np.where(np.isinf(scaled), scaled.clip(self.low, self.high), scaled).clip(-1e18, 1e18)
+        return [scaled.astype(np.float32), *([np.isnan(values)] if self.flag_nulls else [])]
 
     def describe(self) -> str:
         return "sine and cosine" if self.part else f"centred on {self.centre:.4g}, scaled by {self.scale:.4g}"

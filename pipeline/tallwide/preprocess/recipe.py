@@ -15,6 +15,7 @@ from tallwide.preprocess.levels import Levels
 from tallwide.preprocess.numbers import LARGEST, Ordered, Scaled
 from tallwide.preprocess.outcome import Outcome
 from tallwide.preprocess.step import SavedStep, apply_steps
+from tallwide.tracing import stack
 
 ColumnEncoder = Annotated[Ordered | Scaled | Levels, Field(discriminator="step")]
 
@@ -102,21 +103,19 @@ class Recipe(Learned):
     def _fills(self) -> np.ndarray:
         """What a null becomes in each feature."""
         fills = (it.fills if isinstance(it, Ordered) else [0] * len(it.names) for it in self.encoders)
-        return np.array([fill for each in fills for fill in each], np.float32)[:, None]
+        crossed = [0] * sum(it.width for it in self.crosses)
+        return np.array([*(fill for each in fills for fill in each), *crossed], np.float32)[:, None]
 
     def encode(self, columns: Columns, rows: int, training_keys: np.ndarray | None = None) -> np.ndarray:
         """A float32 matrix with no nulls. Training rows pass their keys, to hide their own outcome."""
         columns = with_parts(apply_steps(self.steps, columns), self.zones)
-        features = np.empty((len(self.feature_columns), rows), np.float32)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for encoder, slot in zip(self.encoders, self.slots, strict=False):
-                encoder.write(columns, training_keys, features[slot])
-        plain = features[: len(self._fills)]
-        plain.clip(-LARGEST, LARGEST, out=plain)
-        np.copyto(plain, self._fills, where=np.isnan(plain))
         hashes = cell_hashes([it.factors for it in self.crosses], columns)
-        for cross, cells, slot in zip(self.crosses, hashes, self.slots[len(self.encoders) :], strict=True):
-            cross.write(cells, training_keys, features[slot])
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = [it for encoder in self.encoders for it in encoder.values(columns, training_keys)]
+            parts += [it.values(cells, training_keys) for it, cells in zip(self.crosses, hashes, strict=True)]
+            features = stack(parts, rows, np.float32)
+        features.clip(-LARGEST, LARGEST, out=features)
+        np.copyto(features, self._fills, where=np.isnan(features))
         return features.T
 
     def with_crosses(self, crosses: list[Cross]) -> "Recipe":

@@ -49,6 +49,10 @@ class Step(Learned):
         """For each category column that it consumes, the rows whose level is new."""
         return {}
 
+    def known_levels(self) -> dict[str, np.ndarray]:
+        """For each category column, the hashes that it tells apart."""
+        return {}
+
     def sources(self, output: str) -> list[str]:
         return next(([it] for it in (output, output.rpartition("\0")[0]) if it in self.inputs), self.inputs)
 

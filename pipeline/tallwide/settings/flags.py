@@ -50,6 +50,7 @@ FLAGS_OF = {
     "compare": (*_FITTING, "segment"),
     "predict": ("filter", *_CLUSTER, "out"),
     "explain": ("method", "filter", *_CLUSTER, "out"),
+    "export": ("out",),
     "monitor": ("exit_code", "filter", *_CLUSTER, "out"),
     "evaluate": ("segment", "group", "time_column", "filter", *_CLUSTER, "out"),
     "size": ("segment", *_FITTING),

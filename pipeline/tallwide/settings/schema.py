@@ -287,6 +287,9 @@ class TrainSettings(SettingsSection):
     save_predictions: bool = False
     """Write the test rows' predictions to `test_predictions/` in the model folder, after the target and the
     columns in `predict.keep`."""
+    keep_levels: bool = True
+    """Save the names of the categories' levels, and not only their hashes. Without them, `export` needs the
+    data, and `predict_one` is slower."""
 
 
 class BlendSettings(SettingsSection):
@@ -530,7 +533,8 @@ class Settings(SettingsSection):
     seed: int = Field(0, ge=0)
     """Decides splits, samples and noise."""
     out: str | None = None
-    """The folder to write. For `predict`, a name that ends in `.csv` or `.tsv` gives one such file."""
+    """The folder to write. For `predict`, a name that ends in `.csv` or `.tsv` gives one such file. For
+    `export`, it is the ONNX file."""
     overwrite: bool = False
     """Replace `out`, if tallwide wrote it."""
     blend: list[BlendSettings] = []

@@ -69,9 +69,8 @@ def _levels(encoder: Levels, level_names: Callable[[str], dict[int, str]]) -> tu
 
 def _indicators(encoder: Levels, names: dict[int, str]) -> Iterator[tuple[str, np.ndarray]]:
     hashes = np.array([*sorted(names, key=names.__getitem__), 0], np.uint64)
-    features, named = np.empty((len(encoder.names), len(hashes))), np.zeros(len(encoder.names), bool)
-    encoder.write({encoder.column: hashes}, None, features)
-    for value, own in zip(hashes.tolist(), features.T, strict=True):
+    (features,), named = encoder.values({encoder.column: hashes}, None), np.zeros(len(encoder.names), bool)
+    for value, own in zip(hashes.tolist(), features.T.astype(np.float64), strict=True):
         if own.any():
             named |= own > 0
             yield names.get(value, "null"), own

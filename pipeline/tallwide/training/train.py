@@ -42,6 +42,8 @@ class Trained:
     """The predictors, from the most used."""
     reference: bytes | None = None
     """What `monitor` needs, as it is saved."""
+    levels: bytes | None = None
+    """The same of what `export` needs."""
 
 
 def train(prepared: PreparedTable, settings: Settings) -> Trained:

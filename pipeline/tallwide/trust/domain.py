@@ -61,7 +61,7 @@ class Tests(Learned):
     def beyond(self, scores: np.ndarray) -> np.ndarray:
         """How far each value lies outside its range, as a share of the range."""
         low, high = self.low[:, None], self.high[:, None]
-        return np.fmax(np.fmax(low - scores, scores - high), 0) / np.maximum(high - low, 1e-6)
+        return np.fmax(np.maximum(low - scores, scores - high), 0) / np.maximum(high - low, 1e-6)
 
     def components(self, scores: np.ndarray) -> np.ndarray:
         return self.axes @ np.where(np.isnan(scores), 0, scores).clip(-1e9, 1e9)
@@ -161,19 +161,20 @@ class Domain(Learned):
     def judge(self, columns: Columns, scores: np.ndarray, unseen: Mapping[str, np.ndarray]) -> Verdicts:
         tests, none = self.tests, np.zeros(scores.shape[1], bool)
         score = tests.score(scores) if tests else none + 0.5
+        gaps = np.array(self.gaps, np.float32).reshape(-1, 3)
+        gapped = scores[gaps[:, 0].astype(int)]
         flags = np.vstack(
             [
                 score < self.cut,
                 tests.distance(scores) > self.radius if tests else none,
-                *((scores[index] > low) & (scores[index] < high) for index, low, high in self.gaps),
+                (gapped > gaps[:, 1:2]) & (gapped < gaps[:, 2:]),
                 np.isnan(scores[self.never_null]),
                 *(is_null(columns[name]) for name in self.filled),
                 *(unseen.get(name, none) for name in self.watched),
                 *([tests.beyond(scores) > self.margin] if tests else []),
             ]
         )
-        reason, flagged = np.full(len(none), -1), flags.any(axis=0)
-        reason[flagged] = len(flags) - 1 - flags[::-1, flagged].argmax(axis=0)
+        reason = (flags * np.arange(1, len(flags) + 1, dtype=np.int32)[:, None]).max(axis=0) - 1
         return Verdicts(score.astype(np.float64), reason)
 
     def points(self, scores: np.ndarray) -> np.ndarray:

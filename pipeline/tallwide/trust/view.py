@@ -9,6 +9,8 @@ import numpy as np
 from tallwide.data.batch import Columns
 from tallwide.learners.trees.predictor import load_booster
 from tallwide.preprocess.arrays import Array, Learned
+from tallwide.preprocess.cell_means import FOLD_BITS, CellIndex
+from tallwide.tracing import stack, take, traceable
 
 _MOST_LEVELS = 250
 LARGEST = 1e30
@@ -40,20 +42,22 @@ class View(Learned):
         scale = np.array([(it.std() if len(it) else 0) or 1 for it in present], np.float64)
         return unscaled.model_copy(update={"centre": centre, "scale": scale})
 
+    @cached_property
+    def _lookups(self) -> dict[str, tuple[CellIndex, np.ndarray]]:
+        return {
+            name: (CellIndex(hashes >> FOLD_BITS), np.r_[ranks, len(ranks)])
+            for name, (hashes, ranks) in self.levels.items()
+        }
+
     def _numbers(self, columns: Columns) -> list[np.ndarray]:
-        numbers = []
-        for name in self.names:
-            values = columns[name]
-            if name in self.levels:
-                hashes, ranks = self.levels[name]
-                nearest = np.minimum(hashes.searchsorted(values), len(hashes) - 1)
-                values = np.where(hashes[nearest] == values, ranks[nearest], len(ranks))
-            numbers.append(values)
-        return numbers
+        ranked = {
+            name: take(ranks, it.positions(columns[name])) for name, (it, ranks) in self._lookups.items()
+        }
+        return [ranked.get(name, columns[name]) for name in self.names]
 
     def scores(self, columns: Columns, rows: int) -> np.ndarray:
         """A row for each name, with NaN for null."""
-        values = np.array(self._numbers(columns), np.float64).reshape(len(self.names), rows)
+        values = stack(self._numbers(columns), rows, np.float64)
         values -= self.centre[:, None]
         values /= self.scale[:, None]
         return values.clip(-LARGEST, LARGEST, out=values).astype(np.float32)
@@ -101,6 +105,7 @@ class SmallTrees(Learned):
     def _booster(self) -> Any:
         return load_booster(self.saved.tobytes(), threads=1)
 
+    @traceable
     def predict(self, features: np.ndarray) -> np.ndarray:
         return self._booster.inplace_predict(features, validate_features=False)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tallwide.preprocess.arrays import Array, Learned
 from tallwide.preprocess.numbers import BEYOND
+from tallwide.tracing import traceable
 
 CELLS = 96
 
@@ -60,6 +61,7 @@ class AdditiveModel(Learned):
                 values *= next(curves).take(cells[other], axis=1)
             yield self.grid.features.take([first, *others]), values
 
+    @traceable
     def margins(self, matrix: np.ndarray) -> np.ndarray:
         total = np.zeros((self.curves.shape[1], len(matrix)), np.float32)
         for _, values in self.term_values(matrix):

@@ -11,6 +11,7 @@ import numpy as np
 
 from tallwide.learners.links import Link
 from tallwide.learners.smooth.additive import AdditiveModel
+from tallwide.tracing import traceable
 
 if TYPE_CHECKING:
     import xgboost
@@ -98,11 +99,14 @@ class Trees:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        start = self.start.margins(features)
+        outputs = self.outputs(features, self.start.margins(features))
+        return self.link.predictions(outputs) if self.link else outputs.astype(np.float64)
+
+    @traceable
+    def outputs(self, features: np.ndarray, start: np.ndarray) -> np.ndarray:
+        """Margins, or what XGBoost's objective makes of them."""
         boosters = self._joined if len(features) <= _FEW_ROWS else self._boosters
-        if self.link is None:
-            return add_margins(boosters, features, start, "value").astype(np.float64)
-        return self.link.predictions(add_margins(boosters, features, start))
+        return add_margins(boosters, features, start, "margin" if self.link else "value")
 
     @property
     def has_vector_leaves(self) -> bool:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
-import pyarrow as pa
 from pydantic import field_validator
 
 from tallwide.data.batch import Columns
-from tallwide.data.values import local_times
+from tallwide.data.values import local_ticks
 from tallwide.preprocess.arrays import Array
+from tallwide.preprocess.calendar import DAY
 from tallwide.preprocess.step import Stage, Step, StepKind, StepOptions
+from tallwide.tracing import take
 
 _YEARS = range(1970, 2071)
 _FURTHEST_DAYS = 14
@@ -34,11 +35,9 @@ class Holidays(Step):
 
     def values(self, columns: Columns) -> Iterator[np.ndarray]:
         for name, zone in zip(self.inputs, self.zones, strict=True):
-            days = (
-                local_times(columns[name], zone).cast(pa.int64()).to_numpy(zero_copy_only=False) // 86_400e6
-            )
-            nearest = ((self.days[1:] + self.days[:-1]) / 2).searchsorted(days)
-            distance = (self.days[nearest] - days).clip(-_FURTHEST_DAYS, _FURTHEST_DAYS)
+            days = np.where(np.isnan(columns[name]), np.nan, local_ticks(columns[name], zone) // DAY)
+            nearest = np.searchsorted((self.days[1:] + self.days[:-1]) / 2, days)
+            distance = (take(self.days, nearest) - days).clip(-_FURTHEST_DAYS, _FURTHEST_DAYS)
             yield from (columns[name], (distance == 0).astype(np.float32), distance)
 
 

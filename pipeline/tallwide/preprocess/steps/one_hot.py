@@ -23,7 +23,10 @@ class OneHot(Step):
 
     def values(self, columns: Columns) -> Iterator[np.ndarray]:
         for name, levels in zip(self.inputs, self.levels, strict=True):
-            yield from np.equal.outer(levels[: self.most], columns[name]).astype(np.float32)
+            yield from (levels[: self.most, None] == columns[name]).astype(np.float32)
+
+    def known_levels(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.inputs, self.levels, strict=True))
 
     def unseen(self, columns: Columns) -> dict[str, np.ndarray]:
         complete = (pair for pair in zip(self.inputs, self.levels, strict=True) if len(pair[1]) <= self.most)

@@ -9,6 +9,7 @@ from pydantic import Field
 from tallwide.data.batch import Columns
 from tallwide.preprocess.arrays import Array
 from tallwide.preprocess.step import Stage, Step, StepKind, StepOptions
+from tallwide.tracing import traceable
 
 _LEAST_VALUES = 6
 
@@ -25,14 +26,17 @@ class Splines(Step):
     degree: int
 
     def values(self, columns: Columns) -> Iterator[np.ndarray]:
-        from scipy.interpolate import BSpline
-
         for name, knots in zip(self.inputs, self.knots, strict=True):
-            values = columns[name].astype(np.float64).clip(knots[0], knots[-1])
             yield columns[name]
-            yield from np.nan_to_num(
-                BSpline(knots, np.eye(len(knots) - self.degree - 1), self.degree)(values)
-            ).T
+            values = columns[name].astype(np.float64).clip(knots[0], knots[-1])
+            yield from np.nan_to_num(basis(values, knots, self.degree)).T
+
+
+@traceable
+def basis(values: np.ndarray, knots: np.ndarray, degree: int) -> np.ndarray:
+    from scipy.interpolate import BSpline
+
+    return BSpline(knots, np.eye(len(knots) - degree - 1), degree)(values)
 
 
 def learn(stage: Stage, options: SplinesOptions) -> Splines | None:
@@ -42,11 +46,11 @@ def learn(stage: Stage, options: SplinesOptions) -> Splines | None:
         name: [f"{name}\0spline {it + 1}" for it in range(len(each) - options.degree - 1)]
         for name, each in knots.items()
     }
-    added = [it for basis in bases.values() for it in basis]
+    added = [it for each in bases.values() for it in each]
     return Splines(
         kind="splines",
         inputs=list(knots),
-        outputs=[it for name, basis in bases.items() for it in (name, *basis)],
+        outputs=[it for name, each in bases.items() for it in (name, *each)],
         scaled=added,
         knots=list(knots.values()),
         degree=options.degree,

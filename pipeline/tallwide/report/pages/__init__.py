@@ -8,6 +8,7 @@ from tallwide.report.pages import (
     compare,
     evaluate,
     explain,
+    export,
     inspect,
     jobs,
     models,
@@ -23,9 +24,12 @@ from tallwide.report.pages import (
     train,
 )
 
-_COMMANDS = (inspect, train, compare, predict, evaluate, explain, monitor, retrain, models, schedule, jobs)
+_COMMANDS = (inspect, train, compare, predict, evaluate, explain, export, monitor)
+_OPERATIONS = (retrain, models, schedule, jobs)
 _STUDIES = (study_size, study_noise, study_variance, study_bins, study_local)
-_PAGES = {it.__name__.rpartition(".")[2].replace("_", " "): it.page for it in (*_COMMANDS, *_STUDIES)}
+_PAGES = {
+    it.__name__.rpartition(".")[2].replace("_", " "): it.page for it in (*_COMMANDS, *_OPERATIONS, *_STUDIES)
+}
 
 
 def page_of(result: Mapping[str, Any]) -> Page:
