@@ -113,11 +113,11 @@ def with_target(frame, target):
 
 
 CASES = {
-    "trend and crosses": ("number", {"model": {"trend": True, "crosses": CROSSES, "rounds": 150}}),
+    "trend and crosses": ("number", {"model": {"trend": True, "crosses": CROSSES, "rounds": 400}}),
     "members": ("two", {"train": {"folds": 2}, "model": {"trend": True}, "predict": {"threshold": 0.3}}),
     "classes": (
         "three",
-        {"task": "classification", "model": {"trend": True, "crosses": CROSSES[:2], "rounds": 70}},
+        {"task": "classification", "model": {"trend": True, "crosses": CROSSES[:2], "rounds": 140}},
     ),
     "costs": ("two", {"loss": {"value": "years"}}),
     "sampled down": ("two", {"train": {"majority": 1}}),
@@ -355,6 +355,16 @@ def test_dicts_come_back_as_dicts(model):
     assert model.predict([]) == []
     with pytest.raises(InputError, match="The model needs 'a'"):
         model.predict({"age": 40})
+
+
+def test_numbers_that_training_read_from_text_may_be_text(tmp_path):
+    frame = make_frame(500).assign(
+        a=lambda it: it.a.round(4).astype(str), n=lambda it: (it.y // 1).astype(int).astype(str)
+    )
+    model, records = trained(frame), frame[:20].to_dict("records")
+    expected = model.predict(frame[:20])
+    with mock.patch.object(model, "predict", side_effect=AssertionError("the slow way")):
+        assert_same(pd.DataFrame(map(model.predict_one, records)), expected)
 
 
 def test_structs_and_vectors_in_a_record():

@@ -107,7 +107,7 @@ def features_and_labels(frame: pd.DataFrame, target: str, classify: bool) -> tup
     for name, column in list(features.items()):
         if pd.api.types.is_datetime64_any_dtype(column):
             features[name] = column.astype("int64")
-            for part in ("month", "dayofweek", "dayofyear", "hour"):
+            for part in ("month", "day_of_week", "day_of_year", "hour"):
                 features[f"{name}_{part}"] = getattr(column.dt, part)
         elif not pd.api.types.is_numeric_dtype(column):
             features[name] = column.astype("category")

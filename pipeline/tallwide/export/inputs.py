@@ -37,7 +37,7 @@ class Input:
     nulls: Sequence[str] = ()
     """Strings that the graph takes for null."""
     stated_nulls: Sequence[str] = ()
-    """Those of them that `predict` does too."""
+    """Those that `predict` does."""
 
     @property
     def is_string(self) -> bool:
@@ -69,7 +69,7 @@ def inputs_of(model: Ensemble, levels: Mapping[str, pa.Array], null_words: Seque
     for column, name in Scorer(model).free_names(list(kinds)).items():
         kind, name = kinds[column], name or "input_"
         if model.kinds.get(column) != "text":
-            inputs.append(Input(column, name, kind, None))
+            inputs.append(Input(column, name, kind, None, stated_nulls=null_words))
             continue
         keys = _keys(column, kind, levels[column])
         stated = ["", *null_words] if model.provenance.readings.get(column) == LABEL else []

@@ -91,7 +91,7 @@ def _additive_margins(model: AdditiveModel, matrix: Any) -> Any:
         entries = np.where(factor < lengths, lengths.cumsum() - lengths + factor, count)
         positions = [it[min(factor, len(it) - 1)] for it in model.terms]
         values = values * take(curves, cells[positions] + entries[:, None] * size)
-    return running_sum(values, 0)
+    return running_sum(values, 0)[-1]
 
 
 @rule(Trees.outputs)

@@ -5,12 +5,13 @@ Only plain values come this way. Anything else is left to `predict`, to read or 
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tallwide.export.compiling import Compiled
 from tallwide.export.inputs import UNSEEN, Input
@@ -20,6 +21,11 @@ from tallwide.model.ensemble import Ensemble
 _EXACT_IN_DOUBLE = 2**53
 _FLOATS = {float, type(None), np.float64, np.float32, bool, np.bool_}
 _WHOLE = {int, np.int64, np.int32, np.int16, np.int8}
+_DIGITS = {
+    "integer": re.compile("0|-?[1-9][0-9]{0,14}"),
+    "number": re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?"),
+}
+"""For a column of numbers that training read from text."""
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d:\d\d)?)?")
 
 
@@ -75,7 +81,8 @@ def _reader(model: Ensemble, it: Input) -> Callable[[Any], Any]:
         words = {word: UNSEEN for word in it.nulls if word not in it.stated_nulls}
         return partial(_text, words, it.nulls[0]) if it.kind == "text" else _never
     if it.kind != "time":
-        return _number
+        shape = None if it.levels else _DIGITS.get(model.provenance.readings.get(it.column, ""))
+        return partial(_written_number, shape, it.stated_nulls) if shape else _number
     # A time that is used as a label has no zone on record.
     if it.column not in model.zones:
         return _never
@@ -89,7 +96,14 @@ def _number(value: Any) -> float:
         return math.nan if value is None else value
     if kind in _WHOLE and abs(int(value)) <= _EXACT_IN_DOUBLE:
         return value
+    if value is pd.NA:
+        return math.nan
     raise _NotPlain
+
+
+def _written_number(shape: re.Pattern[str], nulls: Sequence[str], value: Any) -> float:
+    is_plain = type(value) is str and shape.fullmatch(value) and value not in nulls
+    return float(value) if is_plain else _number(value)
 
 
 def _text(words: dict[str, str], null: str, value: Any) -> str:
@@ -101,7 +115,7 @@ def _text(words: dict[str, str], null: str, value: Any) -> str:
 
 
 def _seconds(zoned: bool, takes_text: bool, value: Any) -> float:
-    if value is None:
+    if value is None or value is pd.NaT:
         return math.nan
     if takes_text and type(value) is str and _ISO_TIME.fullmatch(value):
         try:

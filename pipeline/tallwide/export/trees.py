@@ -15,7 +15,8 @@ from tallwide.errors import InputError
 from tallwide.export.tensor import Tensor
 from tallwide.learners.trees.predictor import load_booster, trees_of
 
-_ROUNDS_AT_ONCE = 64
+_LEAVES_AT_ONCE, _LEAST_ROUNDS = 384, 32
+"""More take fewer nodes, and more memory for each row."""
 _EXPONENTIAL = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox")
 _LOGISTIC = ("binary:logistic", "reg:logistic")
 _PLAIN = (
@@ -45,28 +46,31 @@ class _Tree:
 def summed(segments: Sequence[bytes], features: Tensor, start: Any) -> Any:
     """The margins of these boosters, on top of `start`."""
     width = start.shape[1]
-    rounds, trees = np.zeros(width, int), dict[int, list[_Tree]]()
+    rounds, groups = np.zeros(width, int), dict[int, list[_Tree]]()
     for saved in (json.loads(load_booster(it, threads=1).save_raw("json")) for it in segments):
-        for tree, first in zip(
-            trees_of(saved), saved["learner"]["gradient_booster"]["model"]["tree_info"], strict=True
-        ):
+        firsts = saved["learner"]["gradient_booster"]["model"]["tree_info"]
+        for tree, first in zip(trees_of(saved), firsts, strict=True):
             size = max(int(tree["tree_param"]["size_leaf_vector"]), 1)
-            number, place = divmod(int(rounds[first]), _ROUNDS_AT_ONCE)
-            # The first round of outputs stays empty, for the sum so far.
-            trees.setdefault(number, []).append(_from_json(tree, size, (place + 1) * width + first))
+            number, place = divmod(int(rounds[first]), max(_LEAVES_AT_ONCE // width, _LEAST_ROUNDS))
+            groups.setdefault(number, []).append(_from_json(tree, size, place * width + first))
             rounds[first : first + size] += 1
-    for group in trees.values():
-        count = max(int(it.outputs.max()) for it in group) // width + 1
-        leaves = _ensemble(group, features, count * width, "BRANCH_LT")
-        leaves = features.node("Reshape", np.empty((0, count, width), np.float32), leaves, [-1, count, width])
-        earlier = start[:, None] * np.eye(count, 1, dtype=np.float32)
-        start = running_sum(leaves + earlier, 1)
+    for trees in groups.values():
+        count = max(int(it.outputs.max()) for it in trees) // width + 1
+        if isinstance(start, Tensor):
+            terms: Any = np.hstack([start, _ensemble(trees, features, np.zeros(count * width), "BRANCH_LT")])
+            count += 1
+        else:
+            terms = _ensemble(trees, features, np.pad(start[0], (0, (count - 1) * width)), "BRANCH_LT")
+        if width > 1:
+            terms = features.node(
+                "Reshape", np.empty((0, count, width), np.float32), terms, [-1, count, width]
+            )
+        start = running_sum(terms)[:, -1 if width > 1 else [-1]]
     return start
 
 
-def running_sum(values: Tensor, axis: int) -> Tensor:
-    """In order, unlike `sum`."""
-    return values.node("CumSum", values.empty, values, np.int64(axis))[(*[slice(None)] * axis, -1)]
+def running_sum(values: Tensor, axis: int = 1) -> Tensor:
+    return values.node("CumSum", values.empty, values, np.int64(axis))
 
 
 def through_objective(segment: bytes, margins: Any) -> Any:
@@ -108,7 +112,7 @@ def position_among(edges: np.ndarray, values: Tensor, side: str = "left") -> Any
         ranks[leaves].astype(np.float32),
     )
     mode = "BRANCH_LEQ" if side == "left" else "BRANCH_LT"
-    return _ensemble([tree], values.astype(np.float64)[:, None], 1, mode)[:, 0].astype(np.int64)
+    return _ensemble([tree], values.astype(np.float64)[:, None], np.zeros(1), mode)[:, 0].astype(np.int64)
 
 
 def _learner(segment: bytes) -> dict[str, Any]:
@@ -137,15 +141,17 @@ def _from_json(tree: dict[str, Any], size: int, output: int) -> _Tree:
     )
 
 
-def _ensemble(trees: list[_Tree], features: Tensor, outputs: int, mode: str) -> Tensor:
+def _ensemble(trees: list[_Tree], features: Tensor, start: np.ndarray, mode: str) -> Tensor:
+    """`start` has an entry for each output."""
     whole = _Tree(*(np.concatenate([getattr(tree, it.name) for tree in trees]) for it in fields(_Tree)))
     inner, numbers = whole.left >= 0, np.arange(len(trees))
     thresholds = "nodes_values" if features.dtype == np.float32 else "nodes_values_as_tensor"
     return features.node(
         "TreeEnsembleRegressor",
-        np.empty((0, outputs), np.float32),
+        np.empty((0, len(start)), np.float32),
         features,
-        n_targets=outputs,
+        n_targets=len(start),
+        base_values=start,
         nodes_treeids=numbers.repeat([len(it.left) for it in trees]),
         nodes_nodeids=np.concatenate([np.arange(len(it.left)) for it in trees]),
         nodes_modes=np.where(inner, mode.encode(), b"LEAF"),
