@@ -50,6 +50,8 @@ def test_contract(kind, tmp_path):
     assert first.metrics["rmse"] < 0.75 * first.baseline["rmse"]
     predictions = tallwide.load(tmp_path / "m").predict(frame)
     assert np.isfinite(predictions.prediction).all()
+    with pytest.raises(InputError, match="zone"):
+        first.model.predict(frame.assign(when=frame.when.dt.tz_localize(None)))
     pd.testing.assert_frame_equal(predictions, second.model.predict(frame))
 
 

@@ -13,13 +13,21 @@ if TYPE_CHECKING:
     from tallwide.api.submitting import jobs, submit
     from tallwide.api.tables import inspect
     from tallwide.api.training import compare, train
+    from tallwide.estimators.augmenting import add_noise, add_permuted
+    from tallwide.estimators.preprocessor import Preprocessor
+    from tallwide.estimators.supervised import Classifier, Regressor
     from tallwide.results import Result
 
 __all__ = [
+    "Classifier",
     "InputError",
     "Model",
+    "Preprocessor",
+    "Regressor",
     "Result",
     "TallwideError",
+    "add_noise",
+    "add_permuted",
     "compare",
     "inspect",
     "jobs",
@@ -45,6 +53,11 @@ _HOMES = {
     "jobs": "api.submitting",
     "schedule": "api.scheduling",
     "Result": "results",
+    "Regressor": "estimators.supervised",
+    "Classifier": "estimators.supervised",
+    "Preprocessor": "estimators.preprocessor",
+    "add_noise": "estimators.augmenting",
+    "add_permuted": "estimators.augmenting",
 }
 
 

@@ -1,9 +1,10 @@
 """What a job returns: one JSON object, which also shows itself as text, a page or a table."""
 
+import copy
 import json
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from tallwide.report.pages import page_of
 
@@ -34,6 +35,11 @@ class Result(Mapping[str, Any]):
         if name.startswith("_") or name not in self._entries:
             raise AttributeError(name)
         return self._entries[name]
+
+    def with_entries(self, entries: Mapping[str, Any]) -> Self:
+        other = copy.copy(self)
+        other._entries = self._entries | _plain(entries)
+        return other
 
     def to_dict(self) -> dict[str, Any]:
         return dict(self._entries)

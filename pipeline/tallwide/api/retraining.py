@@ -14,6 +14,7 @@ from xxhash import xxh3_128_hexdigest
 
 from tallwide.api.job import Config, Job
 from tallwide.api.keywords import with_keywords
+from tallwide.api.tracking import check_tracking, tracked
 from tallwide.errors import InputError, TallwideError, listing
 from tallwide.operations.notify import notify
 from tallwide.operations.store import State, Store, new_name
@@ -23,6 +24,7 @@ from tallwide.settings.schema import Settings
 from tallwide.storage import redact
 
 if TYPE_CHECKING:
+    from tallwide.api.training import TrainResult
     from tallwide.data.io.source import Source
     from tallwide.execution.workers import Workers
     from tallwide.operations.champion import Champion
@@ -89,6 +91,7 @@ def retrain_job(job: Job) -> Result:
         raise InputError("Say where the models are kept, with store.path.")
     if not (settings.split.test or settings.split.column):
         raise InputError("retrain compares models on test rows, so split.test cannot be 0.")
+    check_tracking(settings)
     store = Store(Folder.at(settings.store.path, settings.storage))
     store.check_is_ours()
     if f"{store.folder}/".startswith(f"{Folder.at(str(settings.data.path), settings.storage)}/"):
@@ -172,6 +175,7 @@ class _Run:
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store, self.settings, self.name, self.started = store, settings, new_name(), time.perf_counter()
+        self.trained: TrainResult | None = None
 
     def settle(self, decision: "Decision", source: "Source", began: State, fingerprint: str) -> Result:
         files = {it["path"]: {name: it[name] for name in ("path", "size", "version")} for it in source.files}
@@ -200,7 +204,7 @@ class _Run:
             others = {PROFILE: decision.profile.model_dump_json().encode()}
             try:
                 folder.write(MARKER, "")
-                result = save_trained(
+                result = self.trained = save_trained(
                     trained, source, self.settings, folder, folder, self.started, others=others
                 )
             except BaseException:
@@ -258,9 +262,10 @@ class _Run:
         result = Result("retrain", entries | {"seconds": time.perf_counter() - self.started})
         result.save(folder)
         self.store.remove_abandoned(state)
+        result = result.with_entries(tracked(result, self.settings, self.trained))
         hook = self.settings.retrain.notify
         if hook and (trouble := notify(hook, record["action"], record["reason"], result.to_json())):
-            return Result("retrain", result.to_dict() | {"notes": [*result.notes, trouble]})
+            return result.with_entries({"notes": [*result.notes, trouble]})
         return result
 
     def _recorded(self, decided: Any, comparison: dict[str, Any] | None, state: State) -> State:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tallwide.api.job import Config, Job
 from tallwide.api.keywords import with_keywords
+from tallwide.api.tracking import check_tracking, tracked
 from tallwide.errors import InputError
 from tallwide.output import Folder
 from tallwide.results import Result
@@ -13,6 +14,7 @@ from tallwide.settings.schema import Settings
 if TYPE_CHECKING:
     from tallwide.api.model import Model
     from tallwide.data.io.source import Source
+    from tallwide.data.schema import Schema
     from tallwide.execution.workers import Workers
     from tallwide.training.train import Trained
 
@@ -21,6 +23,8 @@ class TrainResult(Result):
     """The result of `train` or `compare`, with the trained `model`."""
 
     model: "Model"
+    schema: "Schema"
+    """Of the table that it was trained on."""
 
 
 @with_keywords
@@ -37,7 +41,7 @@ def train(
         print(result.metrics, result.plan)
         predictions = result.model.predict("new_events/")
     """
-    return _run("train", Job.of(data, config, {"target": target, **settings}))
+    return run_training("train", Job.of(data, config, {"target": target, **settings}))
 
 
 @with_keywords
@@ -55,13 +59,14 @@ def compare(
         tallwide.compare("events/", "churned", candidates=["linear", {"max_depth": [3, 6]}])
     """
     listed = {"compare.candidates": candidates} if candidates else {}
-    return _run("compare", Job.of(data, config, {"target": target, **settings, **listed}))
+    return run_training("compare", Job.of(data, config, {"target": target, **settings, **listed}))
 
 
-def _run(command: str, job: Job) -> TrainResult:
+def run_training(command: str, job: Job) -> TrainResult:
     started, settings = time.perf_counter(), job.settings
     if settings.train.save_predictions and not job.out:
         raise InputError("train.save_predictions needs a folder to write. Give `out`.")
+    check_tracking(settings)
 
     # The heavy imports come after the cluster's start, and so run beside it.
     def check(source: "Source") -> None:
@@ -101,7 +106,8 @@ def _run(command: str, job: Job) -> TrainResult:
 
     with job.output() as folder:
         trained, source = job.run(work, check)
-        return save_trained(trained, source, settings, folder, job.out, started, command)
+        result = save_trained(trained, source, settings, folder, job.out, started, command)
+    return result.with_entries(tracked(result, settings, result))
 
 
 def save_trained(
@@ -133,7 +139,7 @@ def save_trained(
         "levels": trained.levels,
         "plan": trained.plan.to_toml(trained.settings),
     }
-    result.model = Model(trained.model, origin, out)
+    result.model, result.schema = Model(trained.model, origin, out), source.schema
     if folder:
         save_model(folder, trained.model, origin, others)
         result.save(folder)

@@ -4,6 +4,7 @@ Duplicates are interchangeable, so the set of keyed rows is the same however the
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -40,18 +41,22 @@ def runs_in_range(chunks: Iterable[tuple[int, np.ndarray]], part: int, parts: in
 
 
 def earlier_duplicates(*gathered: np.ndarray) -> SpillFile:
+    runs = earlier_runs(np.concatenate(gathered))
+    return SpillFile({name: runs[name] for name in ("chunk", "hash", "count")})
+
+
+def earlier_runs(runs: np.ndarray, sort: Literal["quicksort", "stable"] = "quicksort") -> np.ndarray:
     """For each run of a hash that earlier chunks hold too, how many such rows they hold."""
-    runs = np.concatenate(gathered)
-    runs = runs[np.argsort(runs["hash"])]
+    runs = runs[np.argsort(runs["hash"], kind=sort)]
     starts, lengths = _runs(runs["hash"])
     before = np.cumsum(runs["count"]) - runs["count"]
     runs["count"] = before - np.repeat(before[starts], lengths)
     runs = runs[runs["count"] > 0]
-    runs = runs[np.argsort(runs["chunk"], kind="stable")]
-    return SpillFile({name: runs[name] for name in ("chunk", "hash", "count")})
+    return runs[np.argsort(runs["chunk"], kind="stable")]
 
 
-def row_keys(number: int, hashes: np.ndarray, duplicates: Sequence[SpillFile]) -> np.ndarray:
+def row_keys(number: int, hashes: np.ndarray, duplicates: Sequence[Any]) -> np.ndarray:
+    """`hashes` are sorted, and `duplicates` hold the columns of `earlier_runs`."""
     starts, lengths = _runs(hashes)
     earlier = np.zeros(len(starts), np.int64)
     for spilled in duplicates:

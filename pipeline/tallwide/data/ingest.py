@@ -55,6 +55,11 @@ class IngestSummary:
     examples: RowSample | None = None
     """Of the categories."""
 
+    @property
+    def levels(self) -> dict[str, pa.Array]:
+        """Of the columns that have few."""
+        return {name: it.values for name, it in self.distinct.items() if it.values is not None}
+
 
 class StoredPartition:
     """One partition, as chunks whose rows are in the order of their content hashes.
@@ -104,7 +109,9 @@ def ingest(roles: Roles, settings: Settings, partition: Partition, payloads: Any
     categories, keyed, passed = [name for name in kinds if kinds[name] == "text"], roles.keyed, 0
     for table in partition.tables(payloads):
         columns = {name: to_values(table[name], kind) for name, kind in kinds.items()}
-        usable = usable_rows(columns, str(target), settings.data.weight, settings.data.exposure)
+        usable = np.ones(len(table), bool)
+        if target is not None:
+            usable = usable_rows(columns, target, settings.data.weight, settings.data.exposure)
         if settings.data.classes:
             listed = are_listed(table[target], settings.data.classes).to_numpy()
             stored.ingested.unlisted += int((usable & ~listed).sum())

@@ -49,15 +49,15 @@ class KeyedRows:
         splitter = splitter.informed(survey, has_classes)
         if last and last[1].rescued == splitter.rescued:
             return last[2], last[1]
-        dataset = self._split_by(splitter)
+        dataset = self.split_by(splitter)
         if splitter.grouping or splitter.split.time:
             share = dataset.count(NOT_TEST.within(0, 0.1)) / max(dataset.count(NOT_TEST), 1)
             if not 0 < share < 0.9:
-                dataset = self._split_by(splitter := replace(splitter, validate_by_row=True))
+                dataset = self.split_by(splitter := replace(splitter, validate_by_row=True))
         self._last = (survey, splitter, dataset)
         return dataset, splitter
 
-    def _split_by(self, splitter: Splitter) -> ClusterDataset:
+    def split_by(self, splitter: Splitter) -> ClusterDataset:
         held = self._held
         shards = held.each(partial(shard.Shard.of, splitter), held.shards, self._duplicates)
         return ClusterDataset(held.workers, dict(zip(held.addresses, shards, strict=True)))

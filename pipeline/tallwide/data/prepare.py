@@ -27,7 +27,7 @@ from tallwide.data.task import stated_task
 from tallwide.errors import InputError, listing, suggestion
 from tallwide.execution.workers import Workers
 from tallwide.hashing import KEY_SPACE
-from tallwide.settings.schema import Settings
+from tallwide.settings.schema import Settings, SplitSettings
 from tallwide.summaries import merge_all
 
 _INDEX_BYTES_PER_ROW = 28
@@ -139,6 +139,18 @@ def prepare(
     return PreparedTable(
         source, roles, target, dataset, ingested, splitter, found, keyed.repeats, notes, partitions
     )
+
+
+def unsplit(
+    source: Source, roles: Roles, settings: Settings, workers: Workers
+) -> tuple[ClusterDataset, IngestSummary]:
+    """Keyed rows that need no target, and are all training rows."""
+    held, ingested, _ = _ingest(source, roles, settings, workers)
+    if not ingested.rows:
+        raise InputError(f"{source.name} has no rows.")
+    return KeyedRows(held, ingested.rows).split_by(
+        Splitter(SplitSettings(test=0), settings.seed, None, False)
+    ), ingested
 
 
 def _target(dataset: ClusterDataset, roles: Roles, labels: pa.Array | None, settings: Settings) -> Target:

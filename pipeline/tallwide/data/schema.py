@@ -34,6 +34,8 @@ class Schema:
     """For columns that are not stored as what they stand for."""
     as_stored: dict[str, str] = field(default_factory=dict)
     """For some of those, the name under which a source gives the stored values."""
+    fields: frozenset[str] = frozenset()
+    """Columns that are part of a struct."""
 
     @property
     def conversions(self) -> dict[str, str]:
@@ -127,6 +129,7 @@ def unify(schemas: Iterable[tuple[object, pa.Schema, frozenset[str]]], ignored: 
         {name: total - count for name, count in present.items() if count < total},
         unreadable,
         frozenset(categories),
+        fields=frozenset(seen).difference(*(files[0][1].names for files in alike.values())),
     )
 
 

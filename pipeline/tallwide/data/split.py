@@ -68,7 +68,7 @@ class TimeCut:
 class Splitter:
     split: SplitSettings
     seed: int
-    target: str
+    target: str | None
     has_classes: bool
     """The target may have classes, so the survey looks at each of its values."""
     grouping: Grouping | None = None
@@ -112,11 +112,11 @@ class Splitter:
         elif self.groups is not None:
             coordinates = np.where(test, coordinates, _spaced(self.groups, coordinates))
         coordinates = np.where(rescued, _LAST_COORDINATE, coordinates)
-        return np.where(
-            has_value(columns[self.target]), coordinates, np.where(test, _UNLABELLED_TEST, _UNLABELLED)
-        )
+        labelled = has_value(columns[self.target]) if self.target else True
+        return np.where(labelled, coordinates, np.where(test, _UNLABELLED_TEST, _UNLABELLED))
 
     def survey(self, columns: Columns, keys: np.ndarray) -> Survey:
+        assert self.target is not None
         labelled = has_value(columns[self.target])
         columns, keys = {name: values[labelled] for name, values in columns.items()}, keys[labelled]
         if self.split.time:

@@ -43,7 +43,7 @@ class Session:
         self._threads: Workers | None = None
         self._stack = ExitStack()
         self._local: LocalCluster | None = None
-        self._client = None if settings.address or settings.cluster_class else _callers_client()
+        self._client = None if settings.address or settings.cluster_class else callers_client()
         self._waited = False
 
     def __enter__(self) -> Self:
@@ -51,7 +51,7 @@ class Session:
         if self._client or settings.address or settings.cluster_class:
             return self
         wants_dashboard = settings.dashboard and "dashboard" in settings.model_fields_set
-        if (
+        if _is_in_a_task() or (
             not (settings.workers or settings.threads or settings.memory_limit or wants_dashboard)
             and self._is_small()
         ):
@@ -157,10 +157,17 @@ def _security(settings: ClusterSettings) -> "Security | None":
     return Security(require_encryption=True, tls_ca_file=tls.ca_file, **files)
 
 
-def _callers_client() -> "Client | None":
+def callers_client() -> "Client | None":
     with suppress(KeyError, ValueError):
-        return sys.modules["distributed"].get_client()
+        return None if _is_in_a_task() else sys.modules["distributed"].get_client()
     return None
+
+
+def _is_in_a_task() -> bool:
+    """As in a parallel search. If it waited for tasks of its own, such jobs could hold every thread."""
+    with suppress(KeyError, ValueError):
+        return bool(sys.modules["distributed"].get_worker())
+    return False
 
 
 def _close(client: "Client") -> None:

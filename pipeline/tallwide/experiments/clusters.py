@@ -8,9 +8,11 @@ import numpy as np
 from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.dataset import Dataset
 from tallwide.preprocess.step import sample_rows
+from tallwide.summaries import summable
 from tallwide.trust.view import View
 
 _SAMPLE_ROWS = 30_000
+_MOST_PASSES, _SETTLED = 10, 0.005
 _FURTHEST = 6
 _DESCRIBED = 2
 
@@ -26,8 +28,7 @@ class InCluster:
         return self.view.names
 
     def keeps(self, batch: Batch) -> np.ndarray:
-        nearness = _points(self.view, batch) @ self.centres.T - (self.centres**2).sum(axis=1) / 2
-        return nearness.argmax(axis=1) == self.index
+        return _nearest(_points(self.view, batch), self.centres) == self.index
 
     @property
     def description(self) -> str:
@@ -38,11 +39,27 @@ class InCluster:
 
 
 def find_clusters(dataset: Dataset, numeric: list[str], count: int, seed: int) -> list[InCluster]:
+    """A sample gives the start, and Lloyd's steps over all the training rows go on from there."""
     size = min(_SAMPLE_ROWS, sample_rows(len(numeric)))
     view, centres = dataset.on_sample(
         partial(_k_means, sorted(numeric), count, seed), NOT_TEST, numeric, size
     )
+    for _ in range(_MOST_PASSES if dataset.count(NOT_TEST) > size else 0):
+        rows, totals = dataset.summarise(partial(_sums, view, centres), NOT_TEST, numeric)
+        before, centres = centres, np.where(rows > 0, totals / rows.clip(1), centres)
+        if np.abs(centres - before).max() < _SETTLED:
+            break
     return [InCluster(view, centres, index) for index in range(len(centres))]
+
+
+def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
+
+
+def _sums(view: View, centres: np.ndarray, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    points = _points(view, batch)
+    members = 1.0 * (_nearest(points, centres) == np.arange(len(centres))[:, None])
+    return members.sum(axis=1, keepdims=True), members @ summable(points)
 
 
 def _k_means(names: list[str], count: int, seed: int, sample: Batch) -> tuple[View, np.ndarray]:

@@ -96,7 +96,9 @@ class Ensemble:
     @cached_property
     def zones(self) -> dict[str, str | None]:
         """Of each time column in training."""
-        return {name: zone for member in self.all_members for name, zone in member.recipe.zones.items()}
+        recipes = [it.recipe for it in self.all_members]
+        found = [it.zones for it in recipes] + [step.known_zones() for it in recipes for step in it.steps]
+        return {name: zone for each in found for name, zone in each.items()}
 
     @cached_property
     def constant(self) -> np.ndarray:

@@ -1,9 +1,9 @@
 """Scoring new rows, one partition at a time."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -255,7 +255,15 @@ def check_zone(name: str, trained: str | None, here: str | None) -> None:
         )
 
 
-def model_values(model: Ensemble, table: pa.Table, expected: dict[str, Kind]) -> Columns:
+class ColumnUse(Protocol):
+    @property
+    def kinds(self) -> Mapping[str, Kind]: ...
+
+    @property
+    def zones(self) -> Mapping[str, str | None]: ...
+
+
+def model_values(model: ColumnUse, table: pa.Table, expected: dict[str, Kind]) -> Columns:
     columns = {}
     for name, kind in expected.items():
         column = table[name]

@@ -87,7 +87,7 @@ def learn_recipe(
     columns = list(dict.fromkeys([*predictors.names, *target.columns]))
     stage = Stage(dataset, rows.with_unlabelled(), predictors.names, predictors.kinds, predictors.zones)
     identifiers = (
-        stage.on_sample(partial(_identifiers, predictors.kinds, dataset.count(rows))) if steps else None
+        stage.on_sample(partial(find_identifiers, predictors.kinds, dataset.count(rows))) if steps else None
     )
     stage = replace(
         stage, kinds={name: it for name, it in stage.kinds.items() if name not in (identifiers or [])}
@@ -132,7 +132,7 @@ def learn_recipe(
     return recipe.model_copy(update={"left_out": left_out}), plan.noise
 
 
-def _identifiers(kinds: Mapping[str, Kind], rows: int, sample: Columns) -> list[str]:
+def find_identifiers(kinds: Mapping[str, Kind], rows: int, sample: Columns) -> list[str]:
     return [name for name, kind in kinds.items() if is_identifier(name, kind, sample[name], rows)]
 
 
@@ -149,7 +149,7 @@ def _plan(
 ) -> _Unfitted:
     """The steps turn the `stored` predictors into those `made`."""
     if identifiers is None:
-        identifiers = _identifiers(stored.kinds, rows, sample.columns)
+        identifiers = find_identifiers(stored.kinds, rows, sample.columns)
     # In the order of their names, so that the order of columns in the files cannot change the model.
     kinds = {name: made.kinds[name] for name in sorted(made.kinds) if name not in identifiers}
     noise = Noise.of(augment, sample, sorted(name for name, kind in stored.kinds.items() if kind == "number"))

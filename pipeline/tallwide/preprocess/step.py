@@ -53,6 +53,10 @@ class Step(Learned):
         """For each category column, the hashes that it tells apart."""
         return {}
 
+    def known_zones(self) -> dict[str, str | None]:
+        """Of each time column that it consumes."""
+        return {}
+
     def sources(self, output: str) -> list[str]:
         return next(([it] for it in (output, output.rpartition("\0")[0]) if it in self.inputs), self.inputs)
 

@@ -527,6 +527,13 @@ class ScheduleSettings(SettingsSection):
     """The CronJob's container image."""
 
 
+class MlflowSettings(SettingsSection):
+    experiment: str | None = None
+    """The MLflow experiment to which `train`, `compare` and `retrain` log. It needs the `mlflow` extra."""
+    tracking_uri: str | None = Field(None, repr=False)
+    """The tracking server. Unset, MLflow's own default, such as `MLFLOW_TRACKING_URI`. Never saved."""
+
+
 class Settings(SettingsSection):
     command: Command | None = None
     """What `submit` runs. Unset: `retrain` if there is a `store.path`, else `train`."""
@@ -557,6 +564,7 @@ class Settings(SettingsSection):
     store: StoreSettings = StoreSettings()
     retrain: RetrainSettings = RetrainSettings()
     schedule: ScheduleSettings = ScheduleSettings()
+    mlflow: MlflowSettings = MlflowSettings()
     cluster: ClusterSettings = ClusterSettings()
     storage: dict[str, Any] = Field({}, repr=False)
     """fsspec options for URLs, such as `endpoint_url`. Never saved or shown."""
@@ -637,7 +645,7 @@ class Settings(SettingsSection):
             ("storage", "cluster", "out", "overwrite", "store", "schedule", "command", "explain", "monitor"),
             True,
         )
-        hidden |= {"retrain": {"notify", "kept_exit_code"}, "predict": {"model", "keep"}}
+        hidden |= {"mlflow": True, "retrain": {"notify", "kept_exit_code"}, "predict": {"model", "keep"}}
         saved = self.model_dump(
             mode="json", exclude=hidden, exclude_defaults=exclude_defaults, warnings=False
         )

@@ -20,8 +20,10 @@ def with_level_names(trained: Trained, prepared: PreparedTable) -> Trained:
     if unlisted := [name for name, it in wanted.items() if it is None]:
         found = dataset.summarise(_distinct, learned, unlisted)
         wanted |= {name: it.keys[it.keys != 0] for name, it in found.items()}
-    at_hand = {name: it.values for name, it in prepared.ingested.distinct.items() if it.values is not None}
-    return replace(trained, levels=to_bytes(find_names(wanted, at_hand, prepared.source, dataset.workers)))
+    return replace(
+        trained,
+        levels=to_bytes(find_names(wanted, prepared.ingested.levels, prepared.source, dataset.workers)),
+    )
 
 
 def _distinct(batch: Batch) -> dict[str, Grouped]:

@@ -1,0 +1,1 @@
+"""For scikit-learn and Dask: estimators, a transformer, and augmentation of frames."""
