@@ -66,3 +66,17 @@ def test_a_small_clean_source_against_a_large_noisy_one_across_the_cluster():
     )
     ours = tallwide.study.local(frame, "y", segment="source", **LINEAR).segments[1]
     assert ours["verdict"] == "local" and ours["local_loss"] < ours["global_loss"] < ours["others"]["loss"]
+
+
+def test_clusters_are_the_means_of_all_their_rows(shared_client):
+    from conftest import make_frame, prepared_from
+    from tallwide.data.batch import NOT_TEST
+    from tallwide.experiments.clusters import find_clusters
+
+    frame = make_frame(60_000).assign(a=lambda it: it.a + 8 * (it.colour == "red"))
+    dataset = prepared_from(frame, shared_client, target="y", split={"test": 0, "group": False}).dataset
+    found = min(find_clusters(dataset, ["a"], 2, 0), key=lambda it: it.centres[it.index, 0])
+    centres = found.centres[:, 0] * found.view.scale + found.view.centre
+    low = frame.a < centres.mean()
+    assert sorted(centres) == pytest.approx([frame.a[low].mean(), frame.a[~low].mean()], abs=1e-4)
+    assert dataset.where(found).count(NOT_TEST) == low.sum()

@@ -68,6 +68,21 @@ def test_a_saved_summary_of_the_training_rows_still_serves_monitor():
     assert tallwide.load(FORMATS / "5" / "counts").monitor(moved).drift[0]["column"] == "price"
 
 
+@pytest.mark.parametrize(
+    "saved", sorted(FORMATS.glob("*/*.csv")), ids=lambda it: f"{it.parent.name}-{it.stem}"
+)
+def test_one_record_is_predicted_as_it_was(saved):
+    record = json.loads((saved.parent / "rows.json").read_text())[0]
+    expected = pd.read_csv(saved).select_dtypes("float").dropna(axis=1).iloc[0].to_dict()
+    found = tallwide.load(saved.with_suffix("")).predict_one(record)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+def test_saved_levels_still_serve_export(tmp_path):
+    inputs = tallwide.load(FORMATS / "6" / "levels").export(tmp_path / "model.onnx").inputs
+    assert [it["holds"] for it in inputs] == ["double", "string", "double", "seconds since 1970"]
+
+
 def test_a_plan_with_retired_choices_still_runs(tmp_path):
     stages = "schedule = [{rounds = 3, max_depth = 2, refit_leaves = true}, {rounds = 2}]"
     (tmp_path / "plan.toml").write_text(f"[model]\nrefit_leaves = true\nwarmup_rounds = 3\n{stages}\n")

@@ -25,7 +25,6 @@ _OPERATORS = {
     np.exp: "Exp",
     np.log: "Log",
     np.sin: "Sin",
-    np.cos: "Cos",
     np.maximum: "Max",
     np.minimum: "Min",
     np.equal: "Equal",
@@ -65,6 +64,8 @@ def _elementwise(ufunc: np.ufunc, *operands: Any) -> Tensor:
 for _ufunc in _OPERATORS:
     rule(_ufunc)(partial(_elementwise, _ufunc))
 rule(np.not_equal)(lambda first, second: ~(first == second))
+# onnxruntime 1.22 has no cosine for doubles.
+rule(np.cos)(lambda angles: np.sin(angles + np.pi / 2))
 rule(np.isfinite)(lambda values: abs(values) < np.inf)
 rule(np.copysign)(lambda sizes, signs: np.where(signs < 0, -sizes, sizes))
 rule(np.transpose)(lambda values: values.node("Transpose", values.empty.T, values))
