@@ -36,6 +36,7 @@ predictors = "all"
 block_rows = 80_000
 [cluster]
 hang_seconds = 4
+tree_workers = 3
 """
 
 

@@ -36,7 +36,9 @@ spec:
       containers:
         - name: worker
           image: registry.example.com/tallwide
-          command: [dask, worker, "tcp://tallwide-scheduler:8786", --nthreads=2, --local-directory=/scratch]
+          command: [dask, worker, "tcp://tallwide-scheduler:8786", --local-directory=/scratch]
+          # Keep these in step with the resources. Dask would go by the cores of the whole node.
+          args: [--nthreads=2, --memory-limit=2GiB]
           resources:
             requests: {cpu: "2", memory: 2Gi}
             limits: {memory: 2Gi}

@@ -5,13 +5,12 @@ import getpass
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import threading
 import time
 import tomllib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,19 +18,21 @@ import kubernetes_validate
 import pandas as pd
 import psutil
 import pytest
+import tomlkit
 import xgboost
 import yaml
 
 import tallwide
-from conftest import QUICK, make_frame, write_parts
+from conftest import QUICK, command_json, make_frame, write_parts
 from hosts import Hosts, free_port
+from servers import WITH_OUR_SCRIPTS, sshd, wait_for_port
 from tallwide import InputError
 from tallwide.settings.sources import job_settings
 
 EXAMPLES = Path(__file__).parent.parent / "cluster"
 FRAME = make_frame(160_000)
-# With several blocks the workers grow trees together, where one block this small would move to one of them.
-JOB = QUICK | {"train.block_rows": 70_000}
+# Left to itself, one worker would grow trees this small.
+JOB = QUICK | {"train.block_rows": 70_000, "cluster.tree_workers": 2}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,7 @@ def same_job(shared_client, tmp_path_factory):
         expected = tallwide.train(data, "y", **JOB).model.predict(FRAME[:500])
 
     def check(model=None, **cluster):
-        model = model or tallwide.train(data, "y", cluster=cluster, **JOB).model
+        model = model or tallwide.train(data, "y", **JOB, cluster=cluster).model
         pd.testing.assert_frame_equal(model.predict(FRAME[:500]), expected, check_exact=True)
 
     return check
@@ -80,7 +81,7 @@ def namespaces():
         or subprocess.run(["ip", "link", "add", tag, "type", "bridge"], capture_output=True).returncode
     ):
         pytest.skip("needs iproute2 and root")
-    coordinates = [(f"{tag}-{index}", f"10.213.77.{index + 2}") for index in range(3)]
+    coordinates = [(f"{tag}-{index}", f"10.213.77.{index + 10}") for index in range(3)]
     steps = [f"addr add 10.213.77.1/24 dev {tag}", f"link set {tag} up"]
     for name, address in coordinates:
         steps += [
@@ -92,6 +93,8 @@ def namespaces():
             f"-n {name} addr add {address}/24 dev eth0",
             f"-n {name} link set eth0 up",
             f"-n {name} link set lo up",
+            # Dask finds a host's own address by its route out.
+            f"-n {name} route add default via 10.213.77.1",
         ]
     try:
         for step in steps:
@@ -150,75 +153,72 @@ def refuses_plain_clients(address):
 
 
 @pytest.mark.skipif(not (shutil.which("sshd") and find_spec("asyncssh")), reason="needs sshd and asyncssh")
-def test_the_ssh_example_runs_over_tls_on_the_address_that_it_names(same_job, tmp_path, monkeypatch):
-    for key in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
-    port, seen = free_port(), []
-    options = [
-        f"ListenAddress=127.0.0.1:{port}",
-        f"HostKey={tmp_path}/host",
-        "StrictModes=no",
-        "PidFile=none",
-    ]
-    options += [f"AuthorizedKeysFile={tmp_path}/user.pub", "PasswordAuthentication=no"]
-    with suppress(PermissionError):
-        os.makedirs("/run/sshd", exist_ok=True)
-    changes = {
-        r"10\.0\.0\.\d+": "127.0.0.1",
-        "/opt/tallwide/bin/python": sys.executable,
-        ":8787": ":0",
-        "eth0": "lo",
-    }
-    cluster = shipped_cluster("ssh.toml", Hosts(tmp_path, 0).tls, **changes)
-    cluster["options"]["connect_options"] = {
-        "port": port,
-        "client_keys": [f"{tmp_path}/user"],
-        "known_hosts": None,
-    }
-    cluster["options"]["scheduler_options"]["port"] = 0
+def test_the_ssh_example_runs_over_tls_on_separate_hosts(same_job, namespaces, tmp_path, monkeypatch):
+    _, hosts = namespaces
+    changes = {rf"10\.0\.0\.1{index}": address for index, (_, address) in enumerate(hosts)}
+    cluster = shipped_cluster(
+        "ssh.toml", Hosts(tmp_path, 0).tls, **changes, **{"/opt/tallwide/bin/python": sys.executable}
+    )
+    cluster["options"]["connect_options"] = {"client_keys": [f"{tmp_path}/user"], "known_hosts": None}
     cluster["options"]["worker_options"]["nthreads"] = 1
-    line = [shutil.which("sshd"), "-D", "-f", os.devnull, *(f"-o{it}" for it in options)]
-    with psutil.Popen(line) as sshd:
+    with ExitStack() as stack:
+        servers = [stack.enter_context(sshd(tmp_path, 22, address, name)) for name, address in hosts]
+        started = []
 
         def watched(workers, source):
-            family = sshd.children(recursive=True)
-            seen.extend(
-                it.laddr.ip for each in family for it in each.net_connections() if it.status == "LISTEN"
-            )
-            assert all(it.startswith("tls://") for it in workers.addresses)
+            started.extend(it for server in servers for it in server.children(recursive=True))
+            assert [it.rpartition(":")[0] for it in workers.addresses] == [
+                f"tls://{it}" for _, it in hosts[1:]
+            ]
             assert refuses_plain_clients(workers.client.scheduler.address)
 
         monkeypatch.setattr("tallwide.data.io.access.check_access", watched)
-        try:
-            wait_for_port(port)
-            same_job(**cluster)
-        finally:
-            for process in [*sshd.children(recursive=True), sshd]:
-                with suppress(psutil.Error):
-                    process.kill()
-    assert set(seen) == {"127.0.0.1"}
-
-
-def test_the_cloud_example_is_private_and_its_arguments_turn_tls_on(tmp_path):
-    tls, port = Hosts(tmp_path, 0).tls, free_port()
-    cluster = shipped_cluster("cloudprovider.toml", tls, **{":8787": ":0"})
-    options, address = cluster["options"], f"tls://127.0.0.1:{port}"
-    assert options["fargate_use_private_ip"] and options["security_groups"] and options["subnets"]
-    lines = [
-        ["scheduler", "--port", str(port), *options["scheduler_extra_args"]],
-        ["worker", address, "--no-nanny", "--nthreads", "1", *options["worker_extra_args"]],
-    ]
-    started = [subprocess.Popen([sys.executable, "-m", "dask", *it, "--host", "127.0.0.1"]) for it in lines]
-    try:
-        wait_for_port(port)
-        assert tallwide.train(
-            FRAME[:500], "y", cluster={"address": address, "tls": cluster["tls"]}, **QUICK
-        ).metrics
-        assert refuses_plain_clients(address)
-    finally:
-        for process in started:
+        same_job(**cluster)
+        _, left = psutil.wait_procs(started, timeout=10)
+        left = [it for it in left if it.status() != psutil.STATUS_ZOMBIE]
+        for process in left:
             process.kill()
-            process.wait()
+        assert started and not left
+
+
+@pytest.mark.skipif(not find_spec("dask_cloudprovider"), reason="needs dask-cloudprovider")
+def test_the_cloud_example_runs_what_it_asks_for_and_leaves_nothing(namespaces, tmp_path, monkeypatch):
+    from fargate import fargate
+
+    with fargate(tmp_path, *namespaces, monkeypatch) as cloud:
+        changes = {"vpc-0123456789abcdef0": cloud.vpc, "subnet-0123456789abcdef0": cloud.subnet}
+        changes |= {"sg-0123456789abcdef0": cloud.group, "workers = 8": "workers = 2"}
+        job = {"cluster": shipped_cluster("cloudprovider.toml", Hosts(tmp_path, 0).tls, **changes)}
+        job |= {"data": {"path": str(write_parts(FRAME[:2000], tmp_path / "data", 2)), "target": "y"}}
+        (tmp_path / "job.toml").write_text(tomlkit.dumps(job | QUICK))
+        assert command_json("submit", tmp_path / "job.toml", "--out", tmp_path / "model")["metrics"]
+        assert [it["command"][0] for it in cloud.tasks] == ["dask-scheduler", "dask-worker", "dask-worker"]
+        for task in cloud.tasks:
+            assert task["network"] == {
+                "subnets": [cloud.subnet],
+                "securityGroups": [cloud.group],
+                "assignPublicIp": "DISABLED",
+            }
+            assert "AmazonS3ReadOnlyAccess" in task["policies"] and task["stopped"]
+        assert cloud.left() == []
+
+
+class Hanging:
+    closed = False
+
+    def __init__(self):
+        time.sleep(5)
+
+    def close(self):
+        Hanging.closed = True
+
+
+def test_a_class_that_never_starts_is_given_up_and_closed(same_job):
+    with pytest.raises(tallwide.TallwideError, match=r"did not start within cluster\.wait_seconds"):
+        same_job(wait_seconds=0.5, **{"class": f"{__name__}.Hanging"})
+    assert Hanging.closed
+    with pytest.raises(InputError, match="only plain TCP"):
+        same_job(tls={"ca_file": "ca.pem"}, **{"class": "dask_kubernetes.operator.KubeCluster"})
 
 
 @pytest.mark.skipif(not find_spec("dask_gateway_server"), reason="needs dask-gateway-server")
@@ -229,14 +229,13 @@ def test_dask_gateway(same_job, tmp_path):
         f"c.DaskGateway.address = '127.0.0.1:{free_port()}'\n"
         f"c.Proxy.address = '127.0.0.1:{port}'\n"
         f"c.UnsafeLocalBackend.clusters_directory = {str(tmp_path)!r}\n"
-        f"c.ClusterConfig.scheduler_cmd = {[sys.executable, '-m', 'dask', 'scheduler']}\n"
-        f"c.ClusterConfig.worker_cmd = {[sys.executable, '-m', 'dask', 'worker']}\n"
     )
     with subprocess.Popen(
-        [sys.executable, "-m", "dask_gateway_server", "-f", "gateway.py"], cwd=tmp_path
+        [sys.executable, "-m", "dask_gateway_server", "-f", "gateway.py"], cwd=tmp_path, env=WITH_OUR_SCRIPTS
     ) as server:
         try:
             wait_for_port(port)
+            time.sleep(1)
             same_job(
                 workers=2,
                 options={"address": f"http://127.0.0.1:{port}"},
@@ -256,14 +255,6 @@ def test_slurm(same_job, tmp_path):
     same_job(workers=2, options=options, **{"class": "dask_jobqueue.SLURMCluster"})
     queued = ["squeue", "--noheader", "--states=PENDING,RUNNING", "--user", getpass.getuser()]
     assert not subprocess.run(queued, capture_output=True, check=True).stdout
-
-
-def wait_for_port(port):
-    for _ in range(100):
-        with socket.socket() as probe:
-            if not probe.connect_ex(("127.0.0.1", port)):
-                return time.sleep(1)
-        time.sleep(0.2)
 
 
 @pytest.mark.skipif(xgboost.__version__.startswith("3.2"), reason="needs XGBoost 3.3")

@@ -2,8 +2,6 @@
 
 import json
 import os
-import socket
-import subprocess
 import sys
 import time
 import urllib.request
@@ -11,58 +9,27 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 
 import tallwide
 from conftest import QUICK, make_frame, write_parts
+from hosts import free_port
+from servers import running
 
 mlflow = pytest.importorskip("mlflow")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as held:
-        return held.getsockname()[1]
-
-
 @contextmanager
 def serving(folder, *arguments, **environment):
-    url, path = (
-        f"http://127.0.0.1:{(port := free_port())}",
-        f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-    )
-    line = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        *arguments,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    with open(folder / "log", "w") as log:
-        process = psutil.Popen(
-            line,
-            cwd=folder,
-            env=os.environ | environment | {"PATH": path},
-            stdout=log,
-            stderr=subprocess.STDOUT,
-        )
-    try:
+    port, path = free_port(), f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    line = [sys.executable, "-m", "mlflow", *arguments, "--host", "127.0.0.1", "--port", port, "--workers", 1]
+    with running(line, cwd=folder, env=os.environ | environment | {"PATH": path}) as process:
         for _ in range(600):
-            assert process.poll() is None, (folder / "log").read_text()
-            with suppress(OSError), urllib.request.urlopen(f"{url}/health"):
+            assert process.poll() is None
+            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
                 break
             time.sleep(0.2)
-        yield url
-    finally:
-        for each in [*process.children(recursive=True), process]:
-            with suppress(psutil.Error):
-                each.kill()
-        process.wait()
+        yield f"http://127.0.0.1:{port}"
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+from contextlib import nullcontext
 
 import pytest
 import yaml
@@ -95,3 +96,58 @@ def test_real_cron_fires_a_retrain(tmp_path):
             daemon.terminate()
             crontab("-", input=original)
     assert tallwide.load(job.parent / "store").target == "y"
+
+
+@pytest.mark.parametrize(
+    ("cron", "portable"),
+    [
+        ("0 2 * * 7", "0 2 * * 0"),
+        ("0 2 * * fri-mon", "0 2 * * 0-1,5-6"),
+        ("0 2-2 * * *", "0 2 * * *"),
+        ("5/20 22-1 */2 Jan-MAR *", "5,25,45 0-1,22-23 */2 1-3 *"),
+        ("0 2 1 * 0-7", "0 2 1 * 0-6"),
+    ],
+)
+def test_every_kind_gets_a_form_that_it_reads_rightly(tmp_path, cron, portable):
+    job = job_in(tmp_path, cron)
+    assert tallwide.schedule(job).text.startswith(f"{portable} ")
+    assert (
+        yaml.safe_load(tallwide.schedule(job, kind="kubernetes", **{"schedule.timezone": "UTC"}).text)[
+            "spec"
+        ]["schedule"]
+        == portable
+    )
+
+
+def test_a_cronjob_has_limits_and_does_not_hide_a_kept_model(tmp_path):
+    job = job_in(tmp_path, more='kind = "kubernetes"\ntimezone = "UTC"\n[retrain]\nkept_exit_code = 3')
+    spec = yaml.safe_load(tallwide.schedule(job).text)["spec"]["jobTemplate"]["spec"]
+    assert spec["podFailurePolicy"]["rules"][0]["onExitCodes"]["values"] == [2, 3]
+    assert spec["activeDeadlineSeconds"] and spec["template"]["spec"]["containers"][0]["resources"]["limits"]
+    with pytest.raises(InputError, match="Kubernetes either"):
+        tallwide.schedule(job, **{"schedule.cron": "0 2 */2 * mon"})
+
+
+def test_a_zone_with_no_name_is_not_passed_on(tmp_path, monkeypatch):
+    from zoneinfo import TZPATH, ZoneInfo
+
+    with open(f"{TZPATH[0]}/Asia/Tokyo", "rb") as file:
+        copied = ZoneInfo.from_file(file, key="local")
+    monkeypatch.setattr("tallwide.operations.schedule.get_localzone", lambda: copied)
+    job = job_in(tmp_path, "0 2-2 * * *")
+    assert "OnCalendar=*-*-* 02:00:00\n" in tallwide.schedule(job, kind="systemd").text
+    with pytest.raises(InputError, match=r"schedule\.timezone"):
+        tallwide.schedule(job, kind="kubernetes")
+
+
+@pytest.mark.parametrize("lingers", ["yes", "no"])
+def test_a_users_timer_is_installed_only_if_it_outlives_their_login(tmp_path, monkeypatch, lingers):
+    for name, printed in (("systemctl", ""), ("loginctl", lingers)):
+        (tmp_path / name).write_text(f"#!/bin/sh\necho {printed}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    with nullcontext() if lingers == "yes" else pytest.raises(tallwide.TallwideError, match="enable-linger"):
+        tallwide.schedule(job_in(tmp_path), kind="systemd", install=True)
+    assert len(list(tmp_path.glob("systemd/user/*"))) == 2 * (lingers == "yes")

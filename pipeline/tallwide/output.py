@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tallwide import storage
@@ -35,7 +36,9 @@ class Folder:
     @classmethod
     def at(cls, location: str | os.PathLike[str], options: Mapping[str, Any]) -> "Folder":
         filesystem, path = storage.locate(location, options)
-        return cls(filesystem, os.path.realpath(path) if storage.is_local(filesystem) else path.rstrip("/"))
+        return cls(
+            filesystem, Path(path).resolve().as_posix() if storage.is_local(filesystem) else path.rstrip("/")
+        )
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self.filesystem, f"{self.path}/{name}")
@@ -47,6 +50,11 @@ class Folder:
     def local(self) -> bool:
         return storage.is_local(self.filesystem)
 
+    @property
+    def has_directories(self) -> bool:
+        """An object store has only prefixes."""
+        return self.local or "sftp" in self.filesystem.protocol
+
     def has(self, name: str) -> bool:
         return self.filesystem.exists(f"{self.path}/{name}")
 
@@ -57,6 +65,8 @@ class Folder:
         path = f"{self.path}/{name}"
         content = content.encode(errors="backslashreplace") if isinstance(content, str) else content
         if not self.local:
+            if self.has_directories:
+                self.filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
             self.filesystem.pipe_file(path, content)
             return
         try:
@@ -116,9 +126,9 @@ class Folder:
             (self / parent).remove_if_empty()
 
     def remove_if_empty(self) -> None:
-        if self.local:
+        if self.has_directories:
             with suppress(OSError):
-                os.rmdir(self.path)
+                self.filesystem.rmdir(self.path)
 
     def discard(self) -> None:
         """All of a folder that we made for our own use."""
@@ -126,3 +136,4 @@ class Folder:
             shutil.rmtree(self.path, ignore_errors=True)
         else:
             self.remove(self.files())
+            self.remove_if_empty()

@@ -1,9 +1,9 @@
 """Writing an output folder so that it appears whole or not at all, and replaces only what we wrote."""
 
-import fcntl
 import os
 import posixpath
 import re
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -99,6 +99,11 @@ def _stage(out: Folder, stack: ExitStack) -> Folder:
 
 
 def _locked(folder: Folder, stack: ExitStack) -> bool:
+    if sys.platform == "win32":
+        # A folder with an open file could not be renamed. So nothing there shows a leftover, and they stay.
+        return False
+    import fcntl
+
     try:
         fcntl.flock(stack.enter_context(open((folder / MARKER).path, "r+b")), fcntl.LOCK_EX | fcntl.LOCK_NB)  # noqa: SIM115
     except OSError:
@@ -150,9 +155,16 @@ def _replace_files(staging: Folder, names: list[str], out: Folder) -> None:
     out.write(INCOMPLETE, "tallwide has not finished writing this folder.\n")
     try:
         for name in set(names) - {MARKER}:
-            if out.local:
-                os.makedirs(posixpath.dirname((out / name).path), exist_ok=True)
-            (os.replace if out.local else out.filesystem.cp_file)((staging / name).path, (out / name).path)
+            move = (
+                os.replace
+                if out.local
+                else out.filesystem.mv
+                if out.has_directories
+                else out.filesystem.cp_file
+            )
+            if out.has_directories:
+                out.filesystem.makedirs(posixpath.dirname((out / name).path), exist_ok=True)
+            move((staging / name).path, (out / name).path)
         out.remove(stale)
     except BaseException as error:
         error.add_note(f"{out} is half written, and marked as such. Run the job again.")

@@ -28,7 +28,7 @@ def writing_file(out: Folder, overwrite: bool) -> Iterator[str]:
         sizes = [os.path.getsize(path), *_check(out, overwrite)]
         marker = posixpath.basename(marker_of(out.path))
         Folder(out.filesystem, parent).write(marker, json.dumps({"format": 1, "sizes": sizes}))
-        with open(path, "rb") as file:
+        with open(path, "r+b") as file:
             os.fsync(file.fileno())
         (os.replace if out.local else out.filesystem.put_file)(path, out.path)
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tallwide.errors import InputError
@@ -35,11 +36,15 @@ def locate(location: str | os.PathLike[str], options: Mapping[str, Any]) -> tupl
 
     location = os.fspath(location)
     if not is_url(location):
-        return fsspec.filesystem("file"), os.path.abspath(os.path.expanduser(location))
+        return fsspec.filesystem("file"), Path(os.path.abspath(os.path.expanduser(location))).as_posix()
     try:
+        if location.startswith(("sftp://", "ssh://")):
+            from tallwide.sftp import open_url
+
+            return open_url(location, options)
         # A cached listing would hide files that were added or changed.
         return fsspec.url_to_fs(location, **{"use_listings_cache": False, **options})
-    except (ImportError, ValueError, TypeError, OSError) as error:
+    except Exception as error:  # Some back ends connect at once, and have errors of their own.
         raise InputError(redact(f"Cannot open {location}: {error}", options)) from None
 
 

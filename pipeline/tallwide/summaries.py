@@ -48,7 +48,7 @@ def summable(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Extent:
-    """The least and greatest finite value, and the number of nulls."""
+    """The least and greatest finite value, in the form of `data/wide.py`, and the number of nulls."""
 
     low: Any
     high: Any
@@ -64,17 +64,21 @@ class Extent:
         if not (np.isfinite(low) and np.isfinite(high)):
             finite = values[np.isfinite(values)]
             low, high = finite.min(initial=np.inf), finite.max(initial=-np.inf)
-        return cls(np.longdouble(low), np.longdouble(high), int(np.count_nonzero(np.isnan(values))), *ends)
+        return cls(np.complex128(low), np.complex128(high), int(np.count_nonzero(np.isnan(values))), *ends)
 
     def merged(self, other: "Extent") -> "Extent":
         ends = self.below or other.below, self.above or other.above
         return Extent(min(self.low, other.low), max(self.high, other.high), self.nulls + other.nulls, *ends)
 
+    def less(self, origin: float = 0.0) -> tuple[float, float]:
+        low, high = (float(it.real) - origin + float(it.imag) for it in (self.low, self.high))
+        return low, high
+
     def with_infinities_apart(self) -> "Extent":
         """An infinity counts as the extreme value, unless that would leave the column with only one."""
         if self.low < self.high or self.below + self.above + (self.low == self.high) + bool(self.nulls) < 2:
             return self
-        middle = self.low if self.low == self.high else np.longdouble(0)
+        middle = self.low if self.low == self.high else np.complex128(0)
         step = max(abs(middle), 1)
         return replace(self, low=middle - step * self.below, high=middle + step * self.above)
 
@@ -129,3 +133,13 @@ class KeyedSample:
     def merged(self, other: "KeyedSample") -> "KeyedSample":
         keys, values = np.concatenate([self.keys, other.keys]), np.concatenate([self.values, other.values])
         return KeyedSample.of(keys, values, self.size)
+
+
+def mean_and_deviation(values: np.ndarray) -> tuple[float, float]:
+    """Of finite values, however large."""
+    if not len(values):
+        return 0.0, 0.0
+    # A power of two divides exactly.
+    size = np.ldexp(1.0, np.frexp(np.abs(values.real).max())[1] - 1)
+    scaled = values.real.astype(np.float64) / size
+    return float(scaled.mean() * size), float(scaled.std() * size)

@@ -13,6 +13,7 @@ from tallwide import progress
 from tallwide.data.io.libraries import is_dask, library_of
 from tallwide.errors import InputError, TallwideError, WorkerLost
 from tallwide.execution import imports
+from tallwide.execution.memory import more_memory
 from tallwide.execution.session import Session
 from tallwide.output import Folder
 from tallwide.publishing import check_destination, writing
@@ -154,8 +155,7 @@ class Job:
                 gc.collect()
         raise TallwideError(
             f"{loss} Gave up after {settings.retries} retries (cluster.retries). "
-            "If workers run out of memory, "
-            "raise cluster.memory_limit (--memory-limit) or lower train.block_rows."
+            f"If workers run out of memory, {more_memory(session.is_local)} or lower train.block_rows."
         )
 
 

@@ -55,8 +55,11 @@ def schedule(
         if install:
             set_systemd_units(name, units)
     else:
-        text = timetable.kubernetes_manifest()
-    times = {"timezone": str(timetable.zone), "next_runs": timetable.next_runs(_RUNS_SHOWN)}
+        text = timetable.kubernetes_manifest(job.retrain.kept_exit_code)
+    times = {
+        "timezone": timetable.zone_name or "this machine's zone",
+        "next_runs": timetable.next_runs(_RUNS_SHOWN),
+    }
     return Result(
         "schedule",
         {

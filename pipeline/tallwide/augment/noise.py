@@ -10,6 +10,7 @@ from tallwide.data.schema import Kind
 from tallwide.errors import InputError, suggestion
 from tallwide.hashing import gaussian, mix
 from tallwide.settings.schema import AugmentSettings, Settings
+from tallwide.summaries import mean_and_deviation
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Noise:
 
     def applied(self, batch: Batch, copy: int = 0) -> Batch:
         noisy = {
-            name: batch[name] + size * gaussian(batch.keys, self.purpose, name, copy)
+            name: batch[name].real + size * gaussian(batch.keys, self.purpose, name, copy)
             for name, size in self.deviations.items()
             if name in batch.columns
         }
@@ -61,5 +62,4 @@ def check_noise(settings: Settings, kinds: Mapping[str, Kind], predictors: Seque
 
 
 def _deviation(values: np.ndarray) -> float:
-    finite = values[np.isfinite(values)].astype(np.longdouble)
-    return float(finite.std()) if len(finite) else 0.0
+    return mean_and_deviation(values[np.isfinite(values)])[1]

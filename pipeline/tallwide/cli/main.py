@@ -16,7 +16,8 @@ from tallwide.errors import InputError, TallwideError
 from tallwide.execution import imports
 from tallwide.storage import redact
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_HANG_UP = getattr(signal, "SIGHUP", None)
+_STOP_SIGNALS = [it for it in (signal.SIGINT, signal.SIGTERM, _HANG_UP) if it]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -50,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run() -> NoReturn:
     for number in _STOP_SIGNALS:
         # nohup asks that a hang-up be ignored.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+        if number != _HANG_UP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
     if not os.environ.get("TALLWIDE_DEBUG"):
         # Dask logs a traceback for each fault that we recover from, or explain ourselves.

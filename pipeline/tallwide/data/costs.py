@@ -63,7 +63,7 @@ class Costs(BaseModel, frozen=True):
             raise InputError(
                 f"The value column {self.value!r} (loss.value) holds a null or an infinity. Fill it in."
             )
-        return values.astype(np.float64)[:, None]
+        return values.real.astype(np.float64)[:, None]
 
 
 def _position(name: str, classes: Sequence[str]) -> int:

@@ -212,24 +212,33 @@ class ClusterDataset(Dataset):
         """In a cluster of our own it may use the others' cores too."""
         return min(sum(self.threads), os.cpu_count() or 1) if self.workers.ours else self.threads[0]
 
-    def first_worker(self) -> "ClusterDataset":
-        """For work that one worker does alone."""
-        dataset = ClusterDataset(self.workers, {self.addresses[0]: self.shards[0]})
-        dataset.threads = [self.threads_of_first]
+    def one_in(self, size: int) -> "ClusterDataset":
+        """The first worker of each group of this size, for work that the others only feed."""
+        dataset = ClusterDataset(
+            self.workers, dict(list(zip(self.addresses, self.shards, strict=True))[::size])
+        )
+        if len(dataset.shards) == 1:
+            dataset.threads = [self.threads_of_first]
         return dataset
 
-    def moved_to_first(self, lists: Sequence["Future"]) -> "Future":
-        """Each worker's list of `Stash`es as one list on the first, sent a few at a time to spare memory."""
-        workers, first, counts = self.workers, self.addresses[0], self.fetch(self.each(len, lists))
-        pieces = (
-            workers.submit(itemgetter(index), own, on=address)
-            for address, own, count in zip(self.addresses, lists, counts, strict=True)
-            for index in range(count)
+    def moved_to(self, heads: "ClusterDataset", lists: Sequence["Future"]) -> list["Future"]:
+        """Each worker's list joins that of its group's first, a few items at a time to spare memory."""
+        workers, counts, head = self.workers, self.fetch(self.each(len, lists)), ""
+        moves = []
+        for address, own, count in zip(self.addresses, lists, counts, strict=True):
+            head = address if address in heads.addresses else head
+            moves += [(index, own, address, head) for index in range(count)]
+        # Each worker's first item goes first, so that every group is busy.
+        order = sorted(range(len(moves)), key=lambda at: moves[at][0])
+        sent = (
+            workers.submit(list, [workers.submit(itemgetter(index), own, on=address)], on=head)
+            for index, own, address, head in map(moves.__getitem__, order)
         )
-        arrived = dict(
-            workers.completed((workers.submit(list, [it], on=first) for it in pieces), _SENT_AT_ONCE)
-        )
-        return workers.submit(merge_all, [arrived[index] for index in sorted(arrived)], on=first)
+        arrived = {order[at]: it for at, it in workers.completed(sent, _SENT_AT_ONCE * len(heads.addresses))}
+        return [
+            workers.submit(merge_all, [arrived[at] for at, move in enumerate(moves) if move[3] == it], on=it)
+            for it in heads.addresses
+        ]
 
     def gather(self, rows: Selection, columns: Sequence[str], size: int | None = None) -> "Future":
         """The rows, or the first `size` of them, as one batch in key order on the first worker."""

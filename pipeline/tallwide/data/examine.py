@@ -95,7 +95,7 @@ def _labels(
         labels = labels.sort()
         values, counts = to_values(labels, "number"), np.array(count_labels(dataset, name, labels))
         floats = pa.types.is_floating(schema.types[name]) or pa.types.is_decimal(schema.types[name])
-        present = values[counts > 0].astype(np.float64), counts[counts > 0]
+        present = values[counts > 0].real.astype(np.float64), counts[counts > 0]
         inferred = dataset.workers.submit(
             lambda it: infer_task(name, *present, floats, it.columns, roles.predictors), sample
         )
@@ -117,7 +117,7 @@ def _entities(
 
 
 def _distinct(name: str, batch: Batch) -> Distinct:
-    return Distinct.of(pa.chunked_array([batch[name].astype(np.float64)]))
+    return Distinct.of(pa.chunked_array([batch[name].real.astype(np.float64)]))
 
 
 def _count_values(name: str, batch: Batch) -> Grouped:

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from tallwide.data.batch import NOT_TEST, Batch
 from tallwide.data.dataset import ClusterDataset
 from tallwide.data.entities import Grouping
 from tallwide.data.examine import TableFacts, count_labels, examine
-from tallwide.data.ingest import IngestSummary, ingest
+from tallwide.data.ingest import IngestSummary, StoredPartition, ingest
 from tallwide.data.io.source import Partition, Source
 from tallwide.data.keyed import KeyedRows
 from tallwide.data.labels import label_names, with_listed
@@ -183,15 +182,17 @@ def _ingest(
     read = source.map(partial(ingest, roles, settings), partitions, workers, f"Reading {source.rows:,} rows")
     for number, (home, future) in enumerate(read):
         stored.setdefault(home, {})[number] = future
-    ingested = merge_all(
-        workers.results([workers.submit(attrgetter("ingested"), it, on=home) for home, it in read])
-    )
-    held = {home: workers.submit(dict, own, on=home) for home, own in stored.items()}
+    held = ClusterDataset(workers, {home: workers.submit(dict, own, on=home) for home, own in stored.items()})
+    ingested = held.merged(held.each(_ingested, held.shards))
     return (
-        ClusterDataset(workers, held),
+        held,
         ingested,
         [(it, home) for it, (home, _) in zip(partitions, read, strict=True)],
     )
+
+
+def _ingested(partitions: dict[int, StoredPartition]) -> IngestSummary:
+    return merge_all(it.ingested for it in partitions.values())
 
 
 def _check_scratch(source: Source, roles: Roles, workers: Workers, shares: list[tuple[str, int]]) -> None:

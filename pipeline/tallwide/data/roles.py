@@ -132,7 +132,7 @@ def is_identifier(name: str, kind: Kind, values: np.ndarray, rows: int = 0) -> b
         return kind == "text" and distinct == len(values) > 2
     if kind == "text":
         return (len(present) - distinct) * max(rows / len(values), 1) < 0.05 * len(present)
-    return distinct == len(present) and bool(np.all(present == np.floor(present)))
+    return distinct == len(present) and bool(np.all(present.real == np.floor(present.real)))
 
 
 def _check_kind(purpose: str, setting: str, column: str, kind: Kind) -> None:

@@ -31,7 +31,7 @@ class Segments:
         present = sample[~is_null(sample)]
         values, counts = np.unique(present, return_counts=True)
         if are_bands := kind != "text" and len(values) > _MOST_NUMBERS:
-            values = np.unique(np.quantile(present, np.arange(1, _BANDS) / _BANDS, method="lower"))
+            values = np.unique(np.sort(present)[np.arange(1, _BANDS) * (len(present) - 1) // _BANDS])
             values = values[(values > present.min()) & np.isfinite(values)]
             edges = [value_text(it, kind, zone) for it in values]
             inner = (f"{low} to under {high}" for low, high in pairwise(edges))

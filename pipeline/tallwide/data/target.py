@@ -142,7 +142,7 @@ class Target(BaseModel, frozen=True):
         """Numbers, or class indices with -1 for a class that training never saw."""
         values = columns[self.name]
         if self.labels is None:
-            return values.astype(np.float64)
+            return values.real.astype(np.float64)
         order = np.argsort(self.class_values)
         nearest = order[self.class_values.searchsorted(values, sorter=order).clip(max=len(order) - 1)]
         return np.where(self.class_values[nearest] == values, nearest, -1)
@@ -154,21 +154,27 @@ class Target(BaseModel, frozen=True):
         return self.costs.cheapest(probabilities, columns) if self.costs else probabilities.argmax(axis=1)
 
     def weights(self, columns: Columns) -> np.ndarray:
-        return columns[self.weight].astype(np.float64) if self.weight else np.ones(len(columns[self.name]))
+        return (
+            columns[self.weight].real.astype(np.float64) if self.weight else np.ones(len(columns[self.name]))
+        )
 
     def rates(self, columns: Columns) -> np.ndarray:
         """What a learner fits: the outcomes, for each unit of any exposure."""
-        return self.outcomes(columns) / columns[self.exposure] if self.exposure else self.outcomes(columns)
+        return (
+            self.outcomes(columns) / columns[self.exposure].real if self.exposure else self.outcomes(columns)
+        )
 
     def rate_weights(self, columns: Columns) -> np.ndarray:
         """With these, fitting `rates` is exactly fitting the outcomes with a log offset for exposure."""
         if not self.exposure:
             return self.weights(columns)
-        return self.weights(columns) * columns[self.exposure].astype(np.float64) ** (2 - (self.power or 1))
+        return self.weights(columns) * columns[self.exposure].real.astype(np.float64) ** (
+            2 - (self.power or 1)
+        )
 
     def exposed(self, rates: np.ndarray, columns: Columns) -> np.ndarray:
         """From a learner's predictions, or one for every row, to the expected outcomes."""
-        return rates * columns[self.exposure].astype(np.float64)[:, None] if self.exposure else rates
+        return rates * columns[self.exposure].real.astype(np.float64)[:, None] if self.exposure else rates
 
 
 def with_event_last(name: str, classes: pa.Array, rows: list[int], event: str | bool | None) -> list[int]:

@@ -1,7 +1,7 @@
 """Arrow columns as plain arrays, the only form that later stages see.
 
 Numbers and times (in microseconds since 1970) become the narrowest float that holds them exactly, with
-NaN for null. Text becomes a 64-bit hash of its bytes, with 0 for null.
+NaN for null; `wide.py` has those that none does. Text becomes a 64-bit hash of its bytes, with 0 for null.
 """
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 from xxhash import xxh3_64_intdigest
 
+from tallwide.data import wide
 from tallwide.data.schema import Kind, kind_of
 from tallwide.hashing import mix
 from tallwide.tracing import traceable
@@ -48,10 +49,10 @@ def value_hashes(values: np.ndarray) -> np.ndarray:
     if values.dtype == np.uint64:
         return values
     with np.errstate(invalid="ignore"):  # Signalling NaNs are nulls like any other.
-        rounded = np.add(values, 0.0, dtype=np.float64, casting="unsafe")  # Adding zero makes -0.0 into 0.0.
+        rounded = np.add(values.real, 0.0, dtype=np.float64)  # Adding zero makes -0.0 into 0.0.
     bits = rounded.view(np.uint64)
-    if values.itemsize > 8:
-        bits = bits + mix((values - rounded).astype(np.float64).view(np.uint64)) * (values != rounded)
+    if values.dtype.kind == "c":
+        bits = bits + mix(values.imag.view(np.uint64)) * (values.imag != 0)
     hashes = mix(bits, "number")
     hashes[np.isnan(values)] = 0
     return hashes
@@ -63,8 +64,12 @@ def local_times(microseconds: np.ndarray, zone: str | None) -> pa.Array:
 
 def local_ticks(microseconds: np.ndarray, zone: str | None) -> np.ndarray:
     """Whole microseconds on the zone's clock. Those of a null mean nothing."""
-    bounded = microseconds.clip(-_FURTHEST_MICROSECONDS, _FURTHEST_MICROSECONDS)
-    ticks = np.floor(np.where(np.isnan(bounded), 0, bounded)).astype(np.int64)
+    bounded = microseconds.real.clip(-_FURTHEST_MICROSECONDS, _FURTHEST_MICROSECONDS)
+    bounded = np.where(np.isnan(bounded), 0, bounded)
+    ticks = np.floor(bounded).astype(np.int64)
+    if microseconds.dtype.kind == "c":
+        # The last moment of a day may have been rounded up to midnight.
+        ticks += np.floor(bounded - ticks + microseconds.imag).astype(np.int64)
     return on_clock(ticks, zone) if zone else ticks
 
 
@@ -75,7 +80,7 @@ def on_clock(ticks: np.ndarray, zone: str) -> np.ndarray:
 
 def value_text(value: float, kind: Kind, zone: str | None = None) -> str:
     """A number or a time, for a reader."""
-    if np.isnan(value):
+    if np.isnan(value := value.real):
         return "null"
     if kind == "time" and np.isfinite(value):
         return str(local_times(np.array([value], np.float64), zone).cast(pa.string())[0])[:19].removesuffix(
@@ -104,31 +109,31 @@ def _numbers(column: pa.Array) -> np.ndarray:
         # Through text, so that the decimal 0.1 is the double 0.1.
         text = column.cast(pa.string())
         if arrow_type.scale == 0 and arrow_type.precision > 15:
-            return np.array(text.fill_null("nan").to_pylist(), np.longdouble)
+            return wide.narrowed(wide.from_digits(text.to_pylist()))
         return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
     if types.is_integer(arrow_type):
         return _integers(column)
     if types.is_date(arrow_type):
         column = column.cast(pa.timestamp("ms"))
-    ticks = _integers(column.view(pa.int32() if column.type.bit_width == 32 else pa.int64()))
-    if column.type.unit != "ns":
-        return ticks.astype(np.promote_types(ticks.dtype, np.float64)) * _MICROSECONDS[column.type.unit]
-    precise = ticks.astype(np.longdouble) / 1000
-    rounded = precise.astype(np.float64)
-    return rounded if np.array_equal(precise, rounded, equal_nan=True) else precise
+    ticks = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
+    if column.type.unit == "ns":
+        return _with_nulls(wide.narrowed(wide.thousandths(ticks.fill_null(0).to_numpy())), column)
+    whole, unit = _integers(ticks), _MICROSECONDS[column.type.unit]
+    return (
+        whole.astype(np.promote_types(whole.dtype, np.float64))
+        if unit == 1
+        else whole.real.astype(np.float64) * unit
+    )
 
 
 def _integers(column: pa.Array) -> np.ndarray:
     whole = (column.fill_null(0) if column.null_count else column).to_numpy()
-    size = max(-int(whole.min()), int(whole.max()))
-    exact = (
-        np.float32
-        if size <= _EXACT_IN_FLOAT32
-        else np.float64
-        if size <= _EXACT_IN_FLOAT64
-        else np.longdouble
-    )
-    numbers = whole.astype(exact)
+    if (size := max(-int(whole.min()), int(whole.max()))) > _EXACT_IN_FLOAT64:
+        return _with_nulls(wide.narrowed(wide.from_integers(whole)), column)
+    return _with_nulls(whole.astype(np.float32 if size <= _EXACT_IN_FLOAT32 else np.float64), column)
+
+
+def _with_nulls(numbers: np.ndarray, column: pa.Array) -> np.ndarray:
     if column.null_count:
         numbers[column.is_null().to_numpy(zero_copy_only=False)] = np.nan
     return numbers

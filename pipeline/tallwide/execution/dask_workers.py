@@ -7,10 +7,10 @@ import uuid
 import warnings
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask.utils import funcname
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, get_worker
 from distributed.protocol.pickle import dumps
 
 from tallwide.errors import SchedulerLost, WorkerLost
@@ -64,8 +64,21 @@ class DaskWorkers(Workers):
             pending.cancel()
 
     def check_health(self) -> None:
-        if absent := set(self.addresses) - set(working_addresses(self.client, self.settings)):
-            raise WorkerLost(f"Worker {min(absent)} died, left or stopped answering.")
+        paused = {it.address: it.paused or 0 for it in worker_states(self.client, self.settings)}
+        for address in self.addresses:
+            if address not in paused:
+                raise WorkerLost(f"Worker {address} died, left or stopped answering.")
+            if paused[address] > self.settings.hang_seconds:
+                raise WorkerLost(f"Worker {address} has paused for lack of memory.")
+
+
+class WorkerState(NamedTuple):
+    address: str
+    threads: int
+    paused: float | None
+    """For how many seconds."""
+    seceded: list[str]
+    """The running tasks that hold none of its threads."""
 
 
 class _Shared:
@@ -85,26 +98,41 @@ def _call_pickled(function: bytes, *args: Any) -> Any:
     return pickle.loads(function)(*map(opened, args))
 
 
-def working_addresses(client: Client, settings: ClusterSettings) -> list[str]:
-    """Workers that are not leaving, and whose last heartbeat is recent."""
+def is_wanted() -> bool:
+    """Of the task that calls it. Dask cannot stop one that runs."""
+    worker = get_worker()
+    task = worker.state.tasks.get(worker.get_current_task())
+    return task is not None and task.state != "cancelled" and worker.status.name in ("running", "paused")
+
+
+def worker_states(client: Client, settings: ClusterSettings) -> list[WorkerState]:
+    """Of workers that are not leaving, and whose last heartbeat is recent."""
     if client.status != "running":
         raise SchedulerLost
-    pending = _begin(client, partial(client.run_on_scheduler, _silences()))
+    pending = _begin(client, partial(client.run_on_scheduler, _states(), settings.hang_seconds))
     try:
-        silences = pending.result(2 * settings.hang_seconds)
+        return [WorkerState(*it) for it in sorted(pending.result(2 * settings.hang_seconds))]
     except Exception:
         pending.cancel()
         raise SchedulerLost from None
-    return sorted(address for address, seconds in silences.items() if seconds < settings.hang_seconds)
 
 
-def _silences() -> Callable[..., dict[str, float]]:
+def _states() -> Callable[..., list[tuple[Any, ...]]]:
     # Nested, so that it travels by value to a scheduler whose copy of this package is not yet checked.
-    def silences(dask_scheduler: Any) -> dict[str, float]:
-        staying = (it for it in dask_scheduler.workers.values() if it.status.name in ("running", "paused"))
-        return {worker.address: time.time() - worker.last_seen for worker in staying}
+    def states(most_silence: float, dask_scheduler: Any) -> list[tuple[Any, ...]]:
+        now, found = time.time(), []
+        for it in dask_scheduler.workers.values():
+            # Dask does not record since when.
+            since = it.extra["tallwide_paused"] = (
+                it.extra.get("tallwide_paused") or now if it.status.name == "paused" else None
+            )
+            if it.status.name in ("running", "paused") and now - it.last_seen < most_silence:
+                found.append(
+                    (it.address, it.nthreads, since and now - since, [task.key for task in it.long_running])
+                )
+        return found
 
-    return silences
+    return states
 
 
 def _begin(client: Client, call: Callable[..., Awaitable[Any]]) -> Any:

@@ -6,7 +6,6 @@ client, and removes its scratch files even if the client is killed.
 
 import asyncio
 import json
-import multiprocessing.forkserver
 import multiprocessing.util
 import os
 import shutil
@@ -15,6 +14,8 @@ import tempfile
 from contextlib import suppress
 from typing import Any
 
+_FORKS = sys.platform == "linux"
+"""Windows cannot, and on a Mac it is not safe once the system's libraries are loaded."""
 _LONGEST_SOCKET_FOLDER = 60
 _LEAST_DEFAULT_MEMORY = 1_200_000_000
 """Room for a whole block, so that one worker grows the trees and XGBoost opens no port."""
@@ -22,13 +23,16 @@ _LEAST_DEFAULT_MEMORY = 1_200_000_000
 
 def main() -> None:
     options = json.loads(sys.stdin.readline())
-    if len(tempfile.gettempdir()) > _LONGEST_SOCKET_FOLDER:
+    if _FORKS and len(tempfile.gettempdir()) > _LONGEST_SOCKET_FOLDER:
         tempfile.tempdir = "/tmp"
     sockets = multiprocessing.util.get_temp_dir()
     try:
-        # Workers fork from one process that has paid for the imports, while this one starts the scheduler.
-        multiprocessing.set_forkserver_preload(["tallwide.preload"])
-        multiprocessing.forkserver.ensure_running()
+        if _FORKS:
+            from multiprocessing import forkserver
+
+            # Workers fork from one process that pays for the imports, while this one starts the scheduler.
+            forkserver.set_forkserver_preload(["tallwide.preload"])
+            forkserver.ensure_running()
         asyncio.new_event_loop().run_until_complete(_serve(options))
     except BaseException as error:
         with suppress(OSError):
@@ -62,7 +66,7 @@ async def _serve(options: dict[str, Any]) -> None:
     dask.config.set(
         {
             "temporary-directory": options["scratch"],
-            "distributed.worker.multiprocessing-method": "forkserver",
+            "distributed.worker.multiprocessing-method": "forkserver" if _FORKS else "spawn",
             # Our tasks bound their own memory. Pausing one worker would stall the rest.
             **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause")},
             "distributed.worker.profile.enabled": False,

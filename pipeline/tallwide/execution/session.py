@@ -4,16 +4,16 @@ A small job that names none runs in threads instead.
 """
 
 import asyncio
-import pkgutil
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from tallwide import progress
-from tallwide.errors import InputError, TallwideError
+from tallwide.errors import InputError
+from tallwide.execution.launching import launched, security_of
 from tallwide.execution.local import LocalCluster
 from tallwide.settings.schema import ClusterSettings
 from tallwide.storage import redact
@@ -24,14 +24,6 @@ if TYPE_CHECKING:
     from tallwide.execution.workers import Workers
 
 _CONNECT_SECONDS = 10
-_EXTRAS = {
-    "dask_jobqueue": "jobqueue",
-    "dask_gateway": "gateway",
-    "dask_kubernetes": "kubernetes",
-    "dask_cloudprovider": "cloudprovider",
-    "coiled": "coiled",
-    "asyncssh": "ssh",
-}
 
 
 class Session:
@@ -44,7 +36,7 @@ class Session:
         self._stack = ExitStack()
         self._local: LocalCluster | None = None
         self._client = None if settings.address or settings.cluster_class else callers_client()
-        self._waited = False
+        self._waited, self._reserved = False, ExitStack()
 
     def __enter__(self) -> Self:
         settings = self._settings
@@ -72,6 +64,10 @@ class Session:
         return self._threads is not None
 
     @property
+    def is_local(self) -> bool:
+        return self._local is not None
+
+    @property
     def client(self) -> "Client":
         if self._client is None:
             self._client = self._local.connect() if self._local else self._connect()
@@ -85,12 +81,15 @@ class Session:
         """At first, all the workers asked for. After a loss, those that remain or soon come back."""
         if self._threads:
             return self._threads
-        from tallwide.execution.startup import wait_for_workers
+        from tallwide.execution.startup import workers_for_a_job
 
         client, again, self._waited = self.client, self._waited, True
         wanted = self._local.workers if self._local else self._settings.workers or 1
-        return wait_for_workers(
-            client, self._settings, wanted, least=1 if again else wanted, ours=bool(self._local)
+        self._reserved.close()
+        self._stack.push(self._reserved)
+        least = 1 if again else wanted
+        return self._reserved.enter_context(
+            workers_for_a_job(client, self._settings, wanted, least, self.is_local)
         )
 
     def _connect(self) -> "Client":
@@ -98,10 +97,10 @@ class Session:
 
         settings = self._settings
         if settings.cluster_class:
-            return Client(self._start_cluster(), set_as_default=False)
+            return Client(self._stack.enter_context(launched(settings)), set_as_default=False)
         try:
             seconds = min(settings.wait_seconds, _CONNECT_SECONDS)
-            security = _security(settings)
+            security = security_of(settings)
             with ThreadPoolExecutor(1) as aside:
                 aside.submit(asyncio.run, _greet(str(settings.address), security, seconds)).result()
             return Client(settings.address, security=security, timeout=seconds, set_as_default=False)
@@ -109,30 +108,6 @@ class Session:
             raise InputError(
                 redact(f"Cannot reach the scheduler at {settings.address} (cluster.address): {error}")
             ) from None
-
-    def _start_cluster(self) -> Any:
-        settings = self._settings
-        name, options = str(settings.cluster_class), dict(settings.options)
-        if security := _security(settings):
-            options["security"] = security
-        try:
-            cluster = self._stack.enter_context(pkgutil.resolve_name(name)(**options))
-            if settings.workers:
-                cluster.scale(settings.workers)
-        except ImportError as error:
-            extra = _EXTRAS.get(str(error.name or "asyncssh").partition(".")[0])
-            cure = f" Install tallwide's {extra!r} extra." if extra else ""
-            raise InputError(f"cluster.class = {name!r} cannot be imported: {error}.{cure}") from None
-        except Exception as error:
-            # Other libraries' messages may quote their options, which may hold a password.
-            reason = redact(f"{type(error).__name__}: {error}", secrets=options)
-            fault = (
-                InputError if isinstance(error, TypeError | ValueError | AttributeError) else TallwideError
-            )
-            raise fault(
-                f"cluster.class = {name!r} did not start with these cluster.options. {reason}"
-            ) from None
-        return cluster
 
 
 async def _greet(address: str, security: "Security | None", seconds: float) -> None:
@@ -145,16 +120,6 @@ async def _greet(address: str, security: "Security | None", seconds: float) -> N
         (await asyncio.wait_for(connect(address, seconds, **options), seconds + 1)).abort()
     except TimeoutError:
         raise OSError("it does not answer as a scheduler. Is that the dashboard's port?") from None
-
-
-def _security(settings: ClusterSettings) -> "Security | None":
-    from distributed import Security
-
-    if not (tls := settings.tls).ca_file:
-        return None
-    roles = ("client", "scheduler", "worker")
-    files = {f"tls_{role}_{part}": getattr(tls, part) for role in roles for part in ("cert", "key")}
-    return Security(require_encryption=True, tls_ca_file=tls.ca_file, **files)
 
 
 def callers_client() -> "Client | None":

@@ -31,7 +31,7 @@ def effect_curves(
         else np.argsort(-model.constant, kind="stable")[:_MOST_CLASSES]
     )
     for name in names:
-        kind, present = model.kinds[name], sample[name][has_value(sample[name])]
+        kind, present = model.kinds[name], sample[name][has_value(sample[name])].real
         values, counts = np.unique(present, return_counts=True)
         if kind == "text":
             known = level_names(name)

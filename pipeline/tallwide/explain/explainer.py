@@ -86,7 +86,7 @@ class Explainer(Scorer):
         exposed = []
         if target.exposure:
             with np.errstate(divide="ignore"):
-                exposures = columns[target.exposure].astype(np.float64)
+                exposures = columns[target.exposure].real.astype(np.float64)
                 exposed = [np.log(exposures) if scale == "log" else (predictions - rates)[:, 0]]
         arrays = [target.classes.take(choices) if target.labels else predictions[:, 0], baseline]
         arrays += [*np.ascontiguousarray(values.T), *exposed, *self._reasons(table, values, classes)]

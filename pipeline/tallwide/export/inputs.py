@@ -81,7 +81,7 @@ def inputs_of(model: Ensemble, levels: Mapping[str, pa.Array], null_words: Seque
 def _keys(column: str, kind: Kind, levels: pa.Array) -> np.ndarray:
     if kind != "text":
         numbers = to_values(levels, kind)
-        if np.array_equal(numbers, rounded := numbers.astype(np.float64)):
+        if np.array_equal(numbers, rounded := numbers.real.astype(np.float64)):
             return rounded
     try:
         return levels.cast(pa.large_string()).to_numpy(zero_copy_only=False)

@@ -64,8 +64,8 @@ class Tensor(NDArrayOperatorsMixin, Traced):
         return self.empty.dtype
 
     @property
-    def itemsize(self) -> int:
-        return self.empty.itemsize
+    def real(self) -> "Tensor":
+        return self
 
     @property
     def ndim(self) -> int:

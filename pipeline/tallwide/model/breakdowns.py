@@ -81,5 +81,5 @@ def _rates(
             target.outcomes(columns) == chosen,
             target.weights(columns),
         )
-    exposures = columns[target.exposure] if target.exposure else 1
+    exposures = columns[target.exposure].real if target.exposure else 1
     return predictions[:, 0] / exposures, target.rates(columns), target.weights(columns) * exposures

@@ -29,13 +29,13 @@ class Distribution(Learned):
         common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
         # A value seen once says nothing, and is one row's own.
         common = common[counts[common] > 1]
-        finite = np.empty(0) if values.dtype == np.uint64 else present.astype(np.float64)
+        finite = np.empty(0) if values.dtype == np.uint64 else present.real.astype(np.float64)
         sizes = np.abs(finite[finite != 0])
         return cls(
             nulls=1 - len(present) / len(values),
             quantiles=np.quantile(finite, SHARES) if len(finite) else finite,
             size=float(np.quantile(sizes, 0.75)) if len(sizes) >= 20 else 0.0,
-            levels=levels[common] if values.dtype == np.uint64 else levels[common].astype(np.float64),
+            levels=levels[common] if values.dtype == np.uint64 else levels[common].real.astype(np.float64),
             shares=counts[common] / len(values),
         )
 

@@ -70,5 +70,5 @@ def _codes(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
     else:
         # In 32 bits, so that a common value stays in its bin whichever width its file has.
         with np.errstate(over="ignore"):
-            codes = edges.astype(np.float32).searchsorted(values.astype(np.float32))
+            codes = edges.astype(np.float32).searchsorted(values.real.astype(np.float32))
     return np.where(is_null(values), len(edges) + 1, codes)

@@ -95,7 +95,7 @@ class NewRows:
         clock = str(self.profile.clock)
         if clock not in self.batch.columns or self.model.provenance.kinds.get(clock) != "time":
             return False
-        first, last = np.nanquantile(self.batch[clock].astype(np.float64), [0.01, 0.99])
+        first, last = np.nanquantile(self.batch[clock].real.astype(np.float64), [0.01, 0.99])
         return bool(last - first < _BRIEF_MICROSECONDS)
 
     def _has_seasons(self, name: str) -> bool:
@@ -234,7 +234,7 @@ class NewRows:
             return True
         if not (_rescaled(now, before) or now.distance(before) > 2 * _STEADY_BELOW):
             return False
-        values, sizes = self.batch[name].astype(np.float64), [it.size for it in past if it.size]
+        values, sizes = self.batch[name].real.astype(np.float64), [it.size for it in past if it.size]
         scaled = self._gain({name: values * before.size / now.size}) if _rescaled(now, before) else 0
         beyond = max(now.size / max(sizes), min(sizes) / now.size) if sizes and now.size else 1
         gross = beyond > _GROSS

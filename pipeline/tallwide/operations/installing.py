@@ -29,6 +29,15 @@ def set_systemd_units(name: str, units: dict[str, str] | None) -> None:
     systemctl = ["systemctl"] if as_root else ["systemctl", "--user"]
     # This fails, before anything is written, where no systemd is running.
     _run(*systemctl, "daemon-reload")
+    if units is not None and not as_root:
+        lingers = _run(
+            "loginctl", "show-user", str(os.geteuid()), "--property=Linger", "--value", check=False
+        )
+        if lingers.stdout.strip() != b"yes":
+            raise TallwideError(
+                "A user's timer stops when they log out, so none was installed. Run `loginctl enable-linger` "
+                "and try again, or use --kind cron."
+            )
     for path in (folder / f"{name}.{suffix}" for suffix in ("service", "timer")):
         if path.exists() and f"Description=Retrain {name}".encode() not in path.read_bytes():
             raise InputError(f"tallwide did not write {path}, so it was left alone. Move it away.")

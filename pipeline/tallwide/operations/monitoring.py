@@ -118,7 +118,7 @@ def _columns(
     findings: dict[str, str],
     tolerance: float,
 ) -> list[dict[str, Any]]:
-    times = columns.get(reference.clock or "", np.empty(0)).astype(np.float64)
+    times = columns.get(reference.clock or "", np.empty(0)).real.astype(np.float64)
     times, entries = times[np.isfinite(times)], []
     # A short span has its own season and weather. Rows with no time may be of any span.
     span = np.ptp(np.quantile(times, [0.01, 0.99])) / reference.span if len(times) and reference.span else 0

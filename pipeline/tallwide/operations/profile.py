@@ -111,7 +111,7 @@ def profile_of(
     if clock and len(quantiles):
         # A stray date far in the future must not make every later row look old.
         early, late = np.quantile(quantiles, [0.5, 0.998], method="higher")
-        until = float(dataset.summarise(partial(_extent, clock, 2 * late - early), rows, [clock]).high)
+        until = float(dataset.summarise(partial(_extent, clock, 2 * late - early), rows, [clock]).high.real)
         quantiles = quantiles[quantiles <= until]
     return Profile(
         whole=whole,
@@ -120,7 +120,7 @@ def profile_of(
         calendar=sorted(calendar.columns),
         clock=clock,
         times=quantiles,
-        tested_from=prepared.splitter.test_from if split.time else None,
+        tested_from=prepared.splitter.test_from.real if split.time else None,
         learned_until=until,
         reliance=reliance,
         tracking=tracked,
@@ -186,7 +186,11 @@ def summaries(
     rows = rows[np.argsort(sample[clock][rows], kind="stable")]
     parts = np.array_split(rows, max(1, min(_PERIODS, len(rows) // 500)))
     times = sample[clock][rows[np.linspace(0, len(rows) - 1, min(_TIMES, len(rows))).astype(int)]]
-    return whole, [distributions(sample.take(it).columns, names) for it in parts], times.astype(np.float64)
+    return (
+        whole,
+        [distributions(sample.take(it).columns, names) for it in parts],
+        times.real.astype(np.float64),
+    )
 
 
 def _identifying(names: list[str], rows: int, sample: Batch) -> list[Grouping]:

@@ -1,10 +1,12 @@
 """Nightly runs, as text for cron, systemd or Kubernetes, which do the scheduling."""
 
+import math
 import re
 import shlex
 import sys
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -24,6 +26,7 @@ _NICKNAMES = {
     "@monthly": "0 0 1 * *",
 }
 _FIELD = re.compile(r"(\*|(\d+|[a-z]{3})(-(\d+|[a-z]{3}))?)(/\d+)?", re.IGNORECASE)
+_VALUES = (range(60), range(24), range(1, 32), range(1, 13), range(7))
 _WEEKDAYS = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"]
 
 
@@ -31,6 +34,22 @@ def entry_name(job: Path) -> str:
     """The same for one job file, and different for every other."""
     stem = re.sub(r"[^a-z0-9]+", "-", job.stem.lower())[:24].strip("-") or "job"
     return f"tallwide-{stem}-{xxh3_64_hexdigest(bytes(job))[:8]}"
+
+
+def _portable(place: int, field: str) -> str:
+    """Sunday as 7, a range that wraps or has one value, and a step from one value all become lists."""
+    if re.fullmatch(r"\*(/\d+)?", field):
+        return field
+    values: set[int] = set()
+    for part in field.split(","):
+        # croniter takes 2-2 for every value.
+        alone = ["*"] * place + [re.sub(r"^(\w+)-\1(/\d+)?$", r"\1", part)] + ["*"] * (4 - place)
+        found: list[Any] = croniter.expand(" ".join(alone))[0][place]
+        values.update(_VALUES[place] if found == ["*"] else (it % 7 if place == 4 else it for it in found))
+    runs = (
+        [value for _, value in run] for _, run in groupby(enumerate(sorted(values)), lambda it: it[1] - it[0])
+    )
+    return ",".join(f"{it[0]}-{it[-1]}" if len(it) > 1 else str(it[0]) for it in runs)
 
 
 @dataclass(frozen=True)
@@ -43,7 +62,7 @@ class Timetable:
             raise InputError(
                 f'{self.job} has no schedule.cron. Add one, such as "0 2 * * *" for 02:00 every day.'
             )
-        fields = self.cron.split()
+        fields = self._written.split()
         try:
             # croniter knows extensions that cron itself does not.
             if len(fields) != 5 or not all(_FIELD.fullmatch(part) for it in fields for part in it.split(",")):
@@ -59,9 +78,19 @@ class Timetable:
             )
 
     @property
-    def cron(self) -> str:
+    def _written(self) -> str:
         written = " ".join(str(self.settings.cron).split())
         return _NICKNAMES.get(written, written)
+
+    @property
+    def cron(self) -> str:
+        """In forms that cron, croniter and Kubernetes all read alike."""
+        return " ".join(_portable(place, it) for place, it in enumerate(self._written.lower().split()))
+
+    @property
+    def zone_name(self) -> str | None:
+        """`None` if this machine's zone has no name, as when /etc/localtime is a copy."""
+        return None if str(self.zone) == "local" else str(self.zone)
 
     @property
     def zone(self) -> ZoneInfo:
@@ -99,7 +128,9 @@ class Timetable:
     def systemd_units(self) -> dict[str, str]:
         program, *arguments = (word.replace("%", "%%").replace('"', '\\"') for word in self.command)
         words = " ".join(f'"{word}"' for word in [program, *(it.replace("$", "$$") for it in arguments)])
-        calendars = "".join(f"OnCalendar={calendar} {self.zone}\n" for calendar in self._calendars())
+        calendars = "".join(
+            f"OnCalendar={calendar} {self.zone_name or ''}".rstrip() + "\n" for calendar in self._calendars()
+        )
         unit = f"[Unit]\nDescription=Retrain {self.name}\n\n"
         return {
             f"{self.name}.service": f"{unit}[Service]\nType=oneshot\nExecStart={words}\n",
@@ -108,13 +139,26 @@ class Timetable:
             ),
         }
 
-    def kubernetes_manifest(self) -> str:
+    def kubernetes_manifest(self, kept_exit_code: int) -> str:
         import yaml
 
+        if not self.zone_name:
+            raise InputError("This machine's zone has no name to give Kubernetes. Set schedule.timezone.")
+        _, _, days, _, weekdays = self.cron.split()
+        if "*" not in (days, weekdays) and "*" in days + weekdays:
+            raise InputError(
+                f"With schedule.cron = {self.settings.cron!r}, cron needs both the day and the weekday, and "
+                "Kubernetes either. Make one of them *."
+            )
+        settings = self.settings
         container = {
             "name": "retrain",
             "image": self.settings.image,
             "command": ["tallwide", "retrain", "/job/job.toml"],
+            "resources": {
+                "requests": {"cpu": settings.cpu, "memory": settings.memory},
+                "limits": {"memory": settings.memory},
+            },
             "envFrom": [{"secretRef": {"name": f"{self.name}-env", "optional": True}}],
             "volumeMounts": [{"name": "job", "mountPath": "/job", "readOnly": True}],
         }
@@ -123,11 +167,19 @@ class Timetable:
             "containers": [container],
             "volumes": [{"name": "job", "secret": {"secretName": self.name}}],
         }
+        # Bad input and a model that was kept are answers. A second try would find nothing changed, and pass.
+        final = {"containerName": "retrain", "operator": "In", "values": sorted({2, kept_exit_code} - {0})}
+        job = {
+            "backoffLimit": 1,
+            "activeDeadlineSeconds": math.ceil(settings.deadline_hours * 3_600),
+            "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": final}]},
+            "template": {"spec": pod},
+        }
         spec = {
             "schedule": self.cron,
-            "timeZone": str(self.zone),
+            "timeZone": self.zone_name,
             "concurrencyPolicy": "Forbid",
-            "jobTemplate": {"spec": {"backoffLimit": 1, "template": {"spec": pod}}},
+            "jobTemplate": {"spec": job},
         }
         manifest = {
             "apiVersion": "batch/v1",

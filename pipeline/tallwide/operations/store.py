@@ -5,10 +5,8 @@ that race reads the new state and tries again, so no lock is held and none can g
 """
 
 import json
-import os
 import re
 import secrets
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -18,6 +16,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tallwide.errors import InputError, TallwideError, listing, suggestion
+from tallwide.operations.log_entries import create_once, read_whole
 from tallwide.output import MARKER, Folder
 
 FORMAT = 2
@@ -103,7 +102,7 @@ class Store:
             return State()
         name = f"log/{entries[-1]}"
         try:
-            saved = json.loads(self.folder.read(name))
+            saved = json.loads(read_whole(self.folder, name))
             found = saved.pop("format")
             if found <= FORMAT:
                 return TypeAdapter(State).validate_python(saved | {"number": int(entries[-1][:-5])})
@@ -141,10 +140,8 @@ class Store:
         for _ in range(_ATTEMPTS):
             before = self.state()
             after = replace(edit(before), number=before.number + 1)
-            with suppress(FileExistsError):
-                self._create(
-                    _entry(after.number), json.dumps({"format": FORMAT, **asdict(after)}, indent=1).encode()
-                )
+            entry = {"format": FORMAT, **asdict(after), "writer": secrets.token_hex(8)}
+            if create_once(self.folder, _entry(after.number), json.dumps(entry, indent=1).encode()):
                 # Files go only after the state has let go of them.
                 for name in set(before.versions) - set(after.versions):
                     self._remove_version(name)
@@ -169,17 +166,6 @@ class Store:
         if ours and _NAME.fullmatch(name):
             folder.remove(ours)
             folder.remove_if_empty()
-
-    def _create(self, name: str, content: bytes) -> None:
-        path = (self.folder / name).path
-        if not self.folder.local:
-            self.folder.filesystem.pipe_file(path, content, mode="create")
-            return
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        # A link appears whole, and fails if the name is taken.
-        with tempfile.TemporaryDirectory(prefix=".", dir=os.path.dirname(path)) as hidden:
-            Folder(self.folder.filesystem, hidden).write("entry", content)
-            os.link(os.path.join(hidden, "entry"), path)
 
 
 def model_folder(folder: Folder) -> Folder:

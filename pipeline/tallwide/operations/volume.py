@@ -38,7 +38,7 @@ def thin_rows(new: NewRows, past: np.ndarray, rows: float, rows_before: int) -> 
     clock = new.profile.clock
     if clock not in new.batch.columns or len(steps := np.diff(np.unique(past))) < 2:
         return
-    times = new.batch[str(clock)].astype(np.float64)
+    times = new.batch[str(clock)].real.astype(np.float64)
     times = times[times > new.profile.learned_until]
     if len(times) <= len(new.batch) / 2:
         return

@@ -56,7 +56,7 @@ def _has_codes(spec: FitSpec, sample: Batch) -> bool:
     kinds = spec.predictors.kinds
     for name, kind in kinds.items():
         values = sample[name] if kind == "text" else sample[name][np.isfinite(sample[name])]
-        if kind != "number" or np.all(values == np.floor(values)):
+        if kind != "number" or np.all(values.real == np.floor(values.real)):
             least = _LEAST_CODES_IF_WIDE if kind == "number" and len(kinds) > _WIDE else _LEAST_LEVELS
             if len(np.unique(values)) > least:
                 return True

@@ -128,7 +128,7 @@ def _errors(model: Ensemble, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     predictions = member.predictor.predict(features).T
     if len(predictions) == 1:
         exposure = model.target.exposure
-        return features, (outcomes - predictions) * (batch[exposure] if exposure else 1)
+        return features, (outcomes - predictions) * (batch[exposure].real if exposure else 1)
     common = np.argsort(-model.constant, kind="stable")[: 1 if len(predictions) == 2 else 4]
     return features, (outcomes == common[:, None]) - predictions[common]
 

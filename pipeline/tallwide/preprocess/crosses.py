@@ -54,7 +54,7 @@ class Factor(Learned):
 
     @classmethod
     def of(cls, column: str, grain: str, sample: np.ndarray, zone: str | None) -> "Factor":
-        present = sample[np.isfinite(sample)].astype(np.float64) if grain == "range" else []
+        present = sample[np.isfinite(sample)].real.astype(np.float64) if grain == "range" else []
         edges = np.quantile(present, np.arange(1, _RANGES) / _RANGES, method="lower") if len(present) else []
         return cls(column=column, grain=grain, edges=np.unique(edges).tolist(), zone=zone)
 
@@ -64,7 +64,7 @@ class Factor(Learned):
         if values.dtype == np.uint64:
             return values
         if self.grain == "value":
-            return value_hashes(np.where(values == np.floor(values), values, _single(values)))
+            return value_hashes(np.where(values.real == np.floor(values.real), values, _single(values)))
         if self.grain == "range":
             steps = np.searchsorted(_single(np.array(self.edges)), _single(values))
         else:
@@ -77,7 +77,7 @@ class Factor(Learned):
 def _single(values: np.ndarray) -> np.ndarray:
     """So that a fraction falls in one cell whether its file holds 32 bits of it or 64."""
     with np.errstate(over="ignore"):
-        return values.astype(np.float32)
+        return values.real.astype(np.float32)
 
 
 def cell_hashes(crosses: Sequence[Sequence[Factor]], columns: Columns) -> list[np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from tallwide.data.batch import Columns
+from tallwide.data.wide import less
 from tallwide.preprocess.arrays import Array, Learned
 from tallwide.preprocess.calendar import PARTS, part_name
 from tallwide.summaries import Extent
@@ -49,9 +50,9 @@ class Ordered(_Number):
         """The recipe then bounds the values and puts in the `fills`, for all columns at once."""
         values = columns[part_name(self.column, self.part)]
         if self.ranked_from is not None:
-            shifted = (values - np.float64(self.ranked_from)).astype(np.float64)
+            shifted = less(values, self.ranked_from)
             values = np.where(np.isnan(values), np.nan, np.searchsorted(self.thresholds, shifted, "right"))
-        return [values] * len(self.fills)
+        return [values.real] * len(self.fills)
 
     @property
     def fills(self) -> list[float]:
@@ -84,7 +85,7 @@ class Scaled(_Number):
         if self.part:
             angles = (values * (2 * np.pi / PARTS[self.part])).astype(np.float64)
             return [np.sin(angles), np.cos(angles)]
-        scaled = (values - np.float64(self.centre)) / self.scale
+        scaled = less(values, self.centre) / self.scale
         scaled = np.where(np.isinf(scaled), scaled.clip(self.low, self.high), scaled).clip(-1e18, 1e18)
         return [scaled.astype(np.float32), *([np.isnan(values)] if self.flag_nulls else [])]
 
@@ -110,9 +111,9 @@ class NumberPlan:
         ordered = np.sort(values[np.isfinite(values)])
         if not len(ordered):
             return cls(column, part, 0.0, np.empty(0), None, 0.0, 0.0, 0.0)
-        blurred = ordered.itemsize > 8 and np.any(ordered != ordered.astype(np.float64))
-        origin = float(ordered[len(ordered) // 2]) if blurred else 0.0
-        ordered = (ordered - np.float64(origin)).astype(np.float64)
+        blurred = ordered.imag.any()
+        origin = float(ordered[len(ordered) // 2].real) if blurred else 0.0
+        ordered = less(ordered, origin)
         size = max(abs(ordered[0]), abs(ordered[-1]), 1e-300)
         mean, deviation = size * (ordered / size).mean(), size * (ordered / size).std()
         thresholds = find_thresholds(ordered, most_cuts)
@@ -128,7 +129,7 @@ class NumberPlan:
         )
 
     def ordered(self, extent: Extent) -> Ordered:
-        low, high = float(extent.low - self.origin), float(extent.high - self.origin)
+        low, high = extent.less(self.origin)
         first, last = self.span or (low, low)
         # Values that the sample missed, such as a rare flag's, still get a bin.
         outer = [low / 2 + first / 2] * bool(low < first) + [last / 2 + high / 2] * bool(last < high)
@@ -148,15 +149,15 @@ class NumberPlan:
 
     def scaled(self, extent: Extent, keep_scale: bool) -> Scaled:
         centre = self.origin + self.mean
-        scale = 1.0 if keep_scale else self.deviation or float(extent.high - extent.low) or 1.0
-        low, high = (float((edge - centre) / scale) for edge in (extent.low, extent.high))
+        low, high = extent.less(centre)
+        scale = 1.0 if keep_scale else self.deviation or high - low or 1.0
         return Scaled(
             column=self.column,
             part=self.part,
             centre=centre,
             scale=scale,
-            low=low,
-            high=high,
+            low=low / scale,
+            high=high / scale,
             flag_nulls=extent.nulls > 0,
         )
 

@@ -106,8 +106,8 @@ class OutcomePlan:
         return Outcome(
             constant=constant,
             scale=self.scale,
-            low=float(sums.extent.low),
-            high=float(sums.extent.high),
+            low=float(sums.extent.low.real),
+            high=float(sums.extent.high.real),
             mean_weight=self.mean_weight * sums.weight / sums.rows,
             rows=sums.rows,
             quantile=self.quantile,

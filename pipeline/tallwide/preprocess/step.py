@@ -81,8 +81,12 @@ SavedStep = Annotated[SerializeAsAny[Step], BeforeValidator(_restored)]
 
 def apply_steps(steps: Iterable[Step], columns: Columns) -> Columns:
     for step in steps:
-        columns = columns | dict(zip(step.outputs, step.values(columns), strict=True))
+        columns = columns | dict(zip(step.outputs, step.values(_plain(columns)), strict=True))
     return columns
+
+
+def _plain(columns: Columns) -> Columns:
+    return {name: it.real for name, it in columns.items()}
 
 
 def sample_rows(columns: int) -> int:
@@ -148,4 +152,4 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _after(steps: Sequence[Step], function: Callable[[Columns], T], batch: Batch) -> T:
-    return function(apply_steps(steps, batch.columns))
+    return function(_plain(apply_steps(steps, batch.columns)))

@@ -435,11 +435,13 @@ class ClusterSettings(SettingsSection):
     """The keywords for `cluster.class`. Never saved or shown."""
     tls: TlsSettings = TlsSettings()
     wait_seconds: float = Field(120, gt=0)
-    """How long to wait for workers."""
+    """How long to wait for a `class` to start, and then for workers."""
     hang_seconds: float = Field(20, ge=2)
-    """A worker that is silent for this long counts as lost."""
+    """A worker that is silent or paused for this long counts as lost."""
     retries: int = Field(4, ge=0)
     """How many times a job goes on after losing a worker."""
+    tree_workers: int | None = Field(None, ge=1)
+    """The most workers that grow trees together. Unset, as many as pay, or as it takes to hold a block."""
     tracker_port: int | None = Field(None, ge=1, le=65535)
     """The first port for XGBoost's tracker, which runs on a worker. Unset, any."""
     worker_port: int | None = Field(None, ge=1, le=65535)
@@ -525,6 +527,12 @@ class ScheduleSettings(SettingsSection):
     """A zone such as `Europe/Paris`. Unset, this machine's."""
     image: str = "tallwide"
     """The CronJob's container image."""
+    cpu: str = "2"
+    """The cores that its pod asks for."""
+    memory: str = "4Gi"
+    """And its memory, which is also the limit."""
+    deadline_hours: float = Field(12, gt=0)
+    """A CronJob's run is stopped after this long, so that one that hangs does not hold up the next."""
 
 
 class MlflowSettings(SettingsSection):

@@ -97,10 +97,10 @@ def _check_crosses(settings: Settings, roles: Roles) -> None:
 
 def check_cluster(source: Source, settings: Settings, workers: Workers) -> None:
     rows = 1 if source.filters else max(1, int(source.rows * (1 - settings.split.test)))
-    check_memory(settings, workers.infos, rows, len(check_roles(source, settings).predictors), 0)
+    check_memory(settings, workers, rows, len(check_roles(source, settings).predictors), 0)
 
 
 def check_fit(spec: FitSpec, dataset: ClusterDataset) -> None:
     """What shows only once the classes and the training rows are known."""
     classes, rows = len(spec.target.classes), dataset.count(spec.rows)
-    check_memory(spec.settings, dataset.workers.infos, rows, len(spec.predictors.names), classes)
+    check_memory(spec.settings, dataset.workers, rows, len(spec.predictors.names), classes)

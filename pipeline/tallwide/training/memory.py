@@ -5,7 +5,8 @@ import math
 from dask.utils import format_bytes
 
 from tallwide.errors import InputError
-from tallwide.execution.workers import WorkerInfo
+from tallwide.execution.memory import more_memory
+from tallwide.execution.workers import Workers
 from tallwide.learners import learner
 from tallwide.learners.trees.parameters import needs_one_worker, xgboost_parameters
 from tallwide.learners.trees.schedule import total_rounds
@@ -13,7 +14,7 @@ from tallwide.settings.schema import Settings
 from tallwide.sizes import IDLE_WORKER_BYTES, block_row_bytes, block_rows
 
 
-def check_memory(settings: Settings, infos: list[WorkerInfo], rows: int, features: int, classes: int) -> None:
+def check_memory(settings: Settings, workers: Workers, rows: int, features: int, classes: int) -> None:
     """Refuses a job whose block cannot fit. The estimate errs low, so that no job that fits is refused."""
     rows *= 1 + settings.augment.copies
     depth = xgboost_parameters(settings.model).get("max_depth", 6)
@@ -26,7 +27,7 @@ def check_memory(settings: Settings, infos: list[WorkerInfo], rows: int, feature
             "Raise model.rounds or train.block_rows."
         )
     alone = needs_one_worker(xgboost_parameters(settings.model))
-    infos = infos[:1] if alone else infos
+    infos = workers.infos[: 1 if alone else settings.cluster.tree_workers]
     threads = sum(worker.threads for worker in infos)
     # A histogram has 16 bytes for each bin of each node; deep levels are seldom full.
     histograms = 16 * 64 * features * min(2 ** (depth - 1), held / 200)
@@ -47,5 +48,5 @@ def check_memory(settings: Settings, infos: list[WorkerInfo], rows: int, feature
         raise InputError(
             f"This job needs at least {format_bytes(int((fixed + held * per_row) / 0.95))} on each worker, "
             f"and they have {format_bytes(worker.memory_limit or 0)}. "
-            f"Raise cluster.memory_limit (--memory-limit){cure}."
+            f"{more_memory(workers.ours).capitalize()}{cure}."
         )

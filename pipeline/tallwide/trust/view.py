@@ -10,6 +10,7 @@ from tallwide.data.batch import Columns
 from tallwide.learners.trees.predictor import load_booster
 from tallwide.preprocess.arrays import Array, Learned
 from tallwide.preprocess.cell_means import FOLD_BITS, CellIndex
+from tallwide.summaries import mean_and_deviation
 from tallwide.tracing import stack, take, traceable
 
 _MOST_LEVELS = 250
@@ -35,11 +36,8 @@ class View(Learned):
         unscaled = cls(
             names=list(names), levels=levels, centre=np.zeros(len(names)), scale=np.ones(len(names))
         )
-        present = [
-            it[np.isfinite(it) & ~outliers(it)].astype(np.longdouble) for it in unscaled._numbers(sample)
-        ]
-        centre = np.array([it.mean() if len(it) else 0 for it in present], np.float64)
-        scale = np.array([(it.std() if len(it) else 0) or 1 for it in present], np.float64)
+        found = [mean_and_deviation(it[np.isfinite(it) & ~outliers(it)]) for it in unscaled._numbers(sample)]
+        centre, scale = np.array([it for it, _ in found]), np.array([it or 1.0 for _, it in found])
         return unscaled.model_copy(update={"centre": centre, "scale": scale})
 
     @cached_property
@@ -53,7 +51,7 @@ class View(Learned):
         ranked = {
             name: take(ranks, it.positions(columns[name])) for name, (it, ranks) in self._lookups.items()
         }
-        return [ranked.get(name, columns[name]) for name in self.names]
+        return [ranked.get(name, columns[name].real) for name in self.names]
 
     def scores(self, columns: Columns, rows: int) -> np.ndarray:
         """A row for each name, with NaN for null."""

@@ -23,6 +23,7 @@ _TABLE_FORMATS = {
     "an Iceberg table": re.compile(r"(^|/)metadata/[^/]*\.metadata\.json(\.gz)?$"),
     "a Hudi table": re.compile(r"(^|/)\.hoodie/"),
 }
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _READ_BUFFER = 1 << 16
 _CSV = re.compile(r"\.(csv|tsv|tab|psv|txt)(\.gz|\.zst)?$", re.IGNORECASE)
 REMOTE_REQUESTS = 32
@@ -162,11 +163,14 @@ def _refuse_table_formats(
     names = [name[len(root) :] for name in found]
     # A glob or a partition's folder does not show the table's log, which lies above it.
     above = re.sub(r"(/[^/=]+=[^/]*)+$", "", root)
-    if storage.is_local(filesystem) or not root.startswith("http"):
-        names += ["_delta_log/"] * filesystem.isdir(f"{above}/_delta_log")
-        metadata = f"{above.removesuffix('/data')}/metadata"
-        if filesystem.isdir(metadata):
-            names += filesystem.ls(metadata, detail=False)
+    # On a store, that is outside what the job was given. So it takes the names that such tables give their
+    # files, and a policy may still forbid it.
+    if storage.is_local(filesystem) or (not root.startswith("http") and any(map(_UUID.search, names))):
+        with suppress(PermissionError):
+            names += ["_delta_log/"] * filesystem.isdir(f"{above}/_delta_log")
+        with suppress(PermissionError):
+            if filesystem.isdir(metadata := f"{above.removesuffix('/data')}/metadata"):
+                names += filesystem.ls(metadata, detail=False)
     for kind, pattern in _TABLE_FORMATS.items():
         if any(pattern.search(name) for name in names):
             raise InputError(

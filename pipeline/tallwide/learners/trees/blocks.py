@@ -1,21 +1,17 @@
 """Taking blocks of rows in turn, each with the margins of all the trees so far."""
 
-import math
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from tallwide.data.batch import Selection
-from tallwide.data.dataset import ClusterDataset, Dataset
+from tallwide.data.dataset import ClusterDataset
 from tallwide.learners.base import FitContext
 from tallwide.learners.links import Link
+from tallwide.learners.trees.growers import growers_of
 from tallwide.learners.trees.matrix import BlockForm, encode_block, hold_block, spill_margins
-from tallwide.learners.trees.parameters import needs_one_worker, xgboost_parameters
 from tallwide.learners.trees.predictor import BaseMargin
 from tallwide.learners.trees.segments import Segment
-from tallwide.sizes import IDLE_WORKER_BYTES, block_row_bytes, block_rows
-
-_ONE_WORKER_ROWS, _ONE_WORKER_CELLS = 300_000, 8_000_000
-_PEAK_OVER_BLOCK = 1.6
+from tallwide.sizes import block_rows
 
 
 class BlockLoader:
@@ -23,7 +19,7 @@ class BlockLoader:
 
     def __init__(self, context: FitContext, link: Link, base: BaseMargin, form: BlockForm) -> None:
         self._context, self._link, self._base, self._form = context, link, base, form
-        self.growers = _growers(context)
+        self.growers = growers_of(context)
         """Every worker encodes its rows, but only these hold them and grow trees."""
         self._nothing = [None] * len(self.growers.shards)
         self._encoder = context.dataset.share(context.encoder)
@@ -57,26 +53,10 @@ class BlockLoader:
         encode = partial(encode_block, rows, training, None if known else self._base)
         encoded = dataset.each(encode, [self._encoder] * len(dataset.shards), dataset.shards)
         if isinstance(dataset, ClusterDataset) and growers is not dataset:
-            encoded = [dataset.moved_to_first(encoded)]
+            encoded = dataset.moved_to(cast(ClusterDataset, growers), encoded)
         for step in range(known, len(grown)):
             if step not in self._segments:
                 self._segments[step] = dataset.share(grown[step].trees)
         since = [[self._segments[step] for step in range(known, len(grown))]] * len(encoded)
         build = partial(hold_block, self._form if training else None, self._link, self._base)
         return growers.each(build, [self._encoder] * len(encoded), encoded, growers.threads, margins, since)
-
-
-def _growers(context: FitContext) -> Dataset:
-    """Several workers need XGBoost's channel, which listens on every interface and is slower than threads."""
-    dataset, encoder = context.dataset, context.encoder
-    if not isinstance(dataset, ClusterDataset) or len(dataset.shards) == 1:
-        return dataset
-    rows = encoder.recipe.outcome.rows
-    few = rows <= min(_ONE_WORKER_ROWS, _ONE_WORKER_CELLS / len(encoder.columns), context.block_rows)
-    held = rows / context.block_count * (1 + encoder.noise.copies)
-    shape = len(encoder.recipe.feature_columns), len(encoder.target.classes)
-    size = held * block_row_bytes(*shape, bool(context.model.gradient_sampling))
-    room = min(it.memory_limit or math.inf for it in dataset.workers.infos)
-    fits_here = dataset.workers.ours and IDLE_WORKER_BYTES + _PEAK_OVER_BLOCK * size < 0.9 * room
-    alone = few or fits_here or needs_one_worker(xgboost_parameters(context.model))
-    return dataset.first_worker() if alone else dataset

@@ -1,10 +1,14 @@
 """Running one step on all workers at once, joined by XGBoost's own channel."""
 
+import asyncio
 import os
+import queue
 import socket
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -18,28 +22,39 @@ if TYPE_CHECKING:
 
 _JOIN_SECONDS = 180
 _PORT_SECONDS = 130
+_seats: dict[str, queue.SimpleQueue[tuple[dict[str, Any], Any]]] = {}
+"""On a worker: the steps that wait to be told where their tracker is."""
+_trackers: dict[str, Any] = {}
 
 
 def run_collective(dataset: Dataset, step: Callable[..., Any], *handles: Sequence[Any]) -> Any:
     """The first worker's result. The channel is open only while the step runs."""
     if not isinstance(dataset, ClusterDataset) or len(dataset.shards) == 1:
         return dataset.fetch(dataset.each(step, *handles))[0]
-    settings, ranks = dataset.workers.settings, range(len(dataset.shards))
+    workers, name = cast("DaskWorkers", dataset.workers), uuid.uuid4().hex
+    settings, addresses = workers.settings, dataset.addresses
+
+    def on(some: list[str], function: Callable[..., Any], *args: Any) -> list[Any]:
+        """Outside the workers' threads, which other people's tasks may hold."""
+        return list(
+            workers.checked_call(partial(workers.client.run, function, name, *args, workers=some)).values()
+        )
+
     with _ports_to_ourselves(dataset):
-        ports = (
-            range(settings.tracker_port, settings.tracker_port + settings.port_count)
-            if settings.tracker_port
-            else None
+        seats = (range(len(addresses)), list(_worker_ports(dataset)), _cores(dataset))
+        tasks = dataset.each(partial(_joined, name, step), *seats, *handles)
+        # XGBoost's clocks start only once every worker has its turn, however long that takes.
+        started = time.monotonic()
+        while not all(on(addresses, _is_seated)):
+            workers.gather([it for it in tasks if it.done()])
+            time.sleep(min(0.001 + (time.monotonic() - started) / 10, 0.5))
+            workers.check_health()
+        first = settings.tracker_port
+        (channel,) = on(
+            addresses[:1], _start_tracker, len(addresses), first and range(first, first + settings.port_count)
         )
-        tracker = dataset.workers.submit(partial(_start_tracker, len(ranks), ports), on=dataset.addresses[0])
-        address = dataset.workers.result(
-            dataset.workers.submit(_tracker_address, tracker, on=dataset.addresses[0])
-        )
-        address["dmlc_timeout"] = round(3 * settings.hang_seconds)
-        channels = [address | {"dmlc_task_id": f"{rank:06}"} for rank in ranks]
-        trackers = [tracker] + [None] * (len(ranks) - 1)
-        seats = (channels, list(_worker_ports(dataset)), _cores(dataset), trackers)
-        return dataset.fetch(dataset.each(partial(_joined, step), *seats, *handles))[0]
+        on(addresses, _begin, channel | {"dmlc_timeout": round(3 * settings.hang_seconds)})
+        return dataset.fetch(tasks)[0]
 
 
 def _cores(dataset: ClusterDataset) -> list[set[int]]:
@@ -103,30 +118,47 @@ def _ports_to_ourselves(dataset: ClusterDataset) -> Iterator[None]:
         lock.release()
 
 
-def _start_tracker(workers: int, ports: range | None) -> list[Any]:
-    from distributed import get_worker
+def _is_seated(name: str) -> bool:
+    return name in _seats
+
+
+async def _start_tracker(name: str, workers: int, ports: range | None, dask_worker: Any) -> dict[str, Any]:
     from distributed.comm import get_address_host
     from xgboost.tracker import RabitTracker
 
-    host = get_address_host(get_worker().address)
-    port = _free_port(ports, "cluster.tracker_port") if ports else 0
-    tracker = RabitTracker(n_workers=workers, host_ip=host, port=port, sortby="task", timeout=_JOIN_SECONDS)
-    tracker.start()
-    # In a list, so that the last step can close it at once.
-    return [tracker]
+    def start() -> dict[str, Any]:
+        host = get_address_host(dask_worker.address)
+        port = _free_port(ports, "cluster.tracker_port") if ports else 0
+        tracker = RabitTracker(
+            n_workers=workers, host_ip=host, port=port, sortby="task", timeout=_JOIN_SECONDS
+        )
+        tracker.start()
+        _trackers[name] = tracker
+        return tracker.worker_args()
+
+    return await asyncio.to_thread(start)
 
 
-def _tracker_address(tracker: list[Any]) -> dict[str, Any]:
-    return tracker[0].worker_args()
+def _begin(name: str, channel: dict[str, Any]) -> None:
+    _seats[name].put((channel, _trackers.pop(name, None)))
+
+
+def _wait_to_begin(name: str) -> tuple[dict[str, Any], Any]:
+    from tallwide.execution.dask_workers import is_wanted
+
+    seat = _seats[name] = queue.SimpleQueue()
+    try:
+        while is_wanted():
+            with suppress(queue.Empty):
+                return seat.get(timeout=1)
+        raise CancelledError
+    finally:
+        del _seats[name]
+        _trackers.pop(name, None)
 
 
 def _joined(
-    step: Callable[..., Any],
-    channel: dict[str, Any],
-    ports: range | None,
-    cores: set[int],
-    tracker: list[Any] | None,
-    *own: Any,
+    name: str, step: Callable[..., Any], rank: int, ports: range | None, cores: set[int], *own: Any
 ) -> Any:
     from distributed import secede
     from xgboost.collective import CommunicatorContext
@@ -134,15 +166,17 @@ def _joined(
 
     # Waiting for other workers must not hold this worker's thread, or two jobs could wait for each other.
     secede()
+    channel, tracker = _wait_to_begin(name)
+    channel = channel | {"dmlc_task_id": f"{rank:06}"}
     if ports is not None:
-        channel = channel | {"dmlc_worker_port": _free_port(ports, "cluster.worker_port")}
+        channel["dmlc_worker_port"] = _free_port(ports, "cluster.worker_port")
     try:
         with _running_on(cores), CommunicatorContext(**channel):
             result = step(*own)
         if tracker is None:
             return None
-        tracker[0].wait_for(_JOIN_SECONDS)
-        tracker.pop().free()
+        tracker.wait_for(_JOIN_SECONDS)
+        tracker.free()
     except XGBoostError as error:
         if "collective" not in str(error):
             raise

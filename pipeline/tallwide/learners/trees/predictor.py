@@ -25,7 +25,8 @@ def _one_thread_after_fork() -> None:
         xgboost.set_config(nthread=1)
 
 
-os.register_at_fork(after_in_child=_one_thread_after_fork)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_one_thread_after_fork)
 
 
 def load_booster(segment: bytes, threads: int = 0) -> "xgboost.Booster":
