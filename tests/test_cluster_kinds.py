@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,10 +22,12 @@ import pytest
 import tomlkit
 import xgboost
 import yaml
+from distributed import Client
 
 import tallwide
 from conftest import QUICK, command_json, make_frame, write_parts
 from hosts import Hosts, free_port
+from networks import OWN_ADDRESS, bridged
 from servers import WITH_OUR_SCRIPTS, sshd, wait_for_port
 from tallwide import InputError
 from tallwide.settings.sources import job_settings
@@ -73,36 +76,16 @@ def test_a_cluster_class_is_started_and_torn_down(same_job):
 
 
 @pytest.fixture
-def namespaces():
-    """Three hosts and this process on a bridge of their own."""
-    tag = f"tw{os.getpid()}"
+def namespaces(request):
+    """This process and some hosts on a bridge of their own."""
+    probe = ["unshare", "--net", "ip", "link", "add", "probe", "type", "bridge"]
     if (
-        not shutil.which("ip")
-        or subprocess.run(["ip", "link", "add", tag, "type", "bridge"], capture_output=True).returncode
+        not (shutil.which("ip") and shutil.which("unshare"))
+        or subprocess.run(probe, capture_output=True).returncode
     ):
         pytest.skip("needs iproute2 and root")
-    coordinates = [(f"{tag}-{index}", f"10.213.77.{index + 10}") for index in range(3)]
-    steps = [f"addr add 10.213.77.1/24 dev {tag}", f"link set {tag} up"]
-    for name, address in coordinates:
-        steps += [
-            f"netns add {name}",
-            f"link add {name} type veth peer eth0 netns {name}",
-            f"link set {name} master {tag} up",
-        ]
-        steps += [
-            f"-n {name} addr add {address}/24 dev eth0",
-            f"-n {name} link set eth0 up",
-            f"-n {name} link set lo up",
-            # Dask finds a host's own address by its route out.
-            f"-n {name} route add default via 10.213.77.1",
-        ]
-    try:
-        for step in steps:
-            subprocess.run(["ip", *step.split()], check=True)
-        yield "10.213.77.1", coordinates
-    finally:
-        for step in [*(f"netns del {name}" for name, _ in coordinates), f"link del {tag}"]:
-            subprocess.run(["ip", *step.split()])
+    with bridged(getattr(request, "param", 3)) as places:
+        yield OWN_ADDRESS, places
 
 
 def test_separate_hosts_over_tls_with_data_and_store_on_s3(same_job, namespaces, tmp_path):
@@ -201,6 +184,63 @@ def test_the_cloud_example_runs_what_it_asks_for_and_leaves_nothing(namespaces, 
             }
             assert "AmazonS3ReadOnlyAccess" in task["policies"] and task["stopped"]
         assert cloud.left() == []
+
+
+@pytest.mark.skipif(
+    not os.environ.get("TALLWIDE_TEST_KUBERNETES"),
+    reason="set TALLWIDE_TEST_KUBERNETES to a folder with etcd, kubectl and Kubernetes' servers",
+)
+@pytest.mark.parametrize("namespaces", [6], indirect=True)
+def test_kubernetes_examples_run_against_a_real_api_server(namespaces, tmp_path, monkeypatch):
+    from kube import kubernetes
+
+    data = write_parts(FRAME[:2000], tmp_path / "data", 2)
+
+    def job_file(name, **tables):
+        (tmp_path / name).write_text(
+            tomlkit.dumps({"data": {"path": str(data), "target": "y"}} | QUICK | tables)
+        )
+        return tmp_path / name
+
+    def submit(job, out):
+        line = ["ip", "netns", "exec", namespaces[1][0][0], sys.executable, "-m", "tallwide", "submit", job]
+        return subprocess.run([*line, "--out", tmp_path / out], capture_output=True, text=True, timeout=100)
+
+    with kubernetes(tmp_path, *namespaces, monkeypatch) as kube:
+        cluster = tomllib.loads((EXAMPLES / "kubernetes.toml").read_text())["cluster"]
+        cluster |= {"workers": 1, "wait_seconds": 60}
+        cluster["options"]["resource_timeout"] = 10
+        job = job_file("job.toml", cluster=cluster)
+        with ThreadPoolExecutor(2) as pool:
+            for done in pool.map(lambda it: submit(job, it), "ab"):
+                assert done.returncode == 0 and "may be left" not in done.stderr, done.stderr
+        assert [it[0] for it in kube.commands].count("dask-worker") == 2
+        kube.wait_until_empty()
+
+        cluster["wait_seconds"], cluster["options"]["image"] = 8, "absent"
+        done = submit(job_file("bad.toml", cluster=cluster), "c")
+        assert done.returncode == 1 and "Check its image" in done.stderr
+        kube.wait_until_empty()
+
+        kube.ctl(
+            "apply",
+            "-f",
+            "-",
+            input=(EXAMPLES / "plain-kubernetes.yaml").read_text().replace("replicas: 4", "replicas: 2"),
+        )
+        with Client(f"tcp://{kube.scheduler()}:8786", set_as_default=False, timeout=60) as client:
+            client.wait_for_workers(2, timeout=60)
+            assert set(client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit).values()) == {
+                2 << 30
+            }
+            assert tallwide.train(data, "y", scheduler=client.scheduler.address, **QUICK).metrics
+
+        for cron in ("0 2 * * 7", "0 2 * * fri-mon", "5/20 22-1 * * *"):
+            tables = {"schedule": {"cron": cron, "timezone": "UTC"}, "retrain": {"kept_exit_code": 3}}
+            job = job_file("nightly.toml", store={"path": "store"}, **tables)
+            kube.ctl(
+                "create", "--dry-run=server", "-f", "-", input=tallwide.schedule(job, kind="kubernetes").text
+            )
 
 
 class Hanging:

@@ -50,15 +50,22 @@ def launched(settings: ClusterSettings) -> Iterator[Any]:
     # A class may make much before it fails or hangs, so the object is kept from the start.
     made: list[Any] = []
 
-    def start() -> None:
+    def make() -> None:
         kind = pkgutil.resolve_name(name)
         if isinstance(kind, type):
             made.append(object.__new__(kind))
-            kind.__init__(made[0], **options)  # type: ignore[misc]
+            kind.__init__(made[-1], **options)  # type: ignore[misc]
         else:
             made.append(kind(**options))
+
+    def start() -> None:
+        try:
+            make()
+        except TimeoutError:
+            # Dask's Kubernetes operator now and then marks a running cluster as pending, for good.
+            make()
         if settings.workers:
-            made[0].scale(settings.workers)
+            made[-1].scale(settings.workers)
 
     try:
         try:
@@ -81,7 +88,7 @@ def launched(settings: ClusterSettings) -> Iterator[Any]:
                 f"cluster.class = {name!r} did not start within cluster.wait_seconds = "
                 f"{settings.wait_seconds:g}. Check its image, and that there is room for its scheduler."
             )
-        yield made[0]
+        yield made[-1]
     finally:
         for cluster in made:
             _remove(cluster, options)
