@@ -74,8 +74,12 @@ def blank_plots_in_saved_reports(request):
 
 @pytest.fixture
 def cluster(shared_client):
-    """Two real worker processes, which the public functions find as the caller's client."""
-    with shared_client.as_current():
+    """Two real worker processes, which the public functions find as the caller's client.
+
+    Their network counts as free, so that they grow trees together even on a small table.
+    """
+    free = {"_STEP_SECONDS": 0, "_BYTES_A_SECOND": float("inf")}
+    with shared_client.as_current(), mock.patch.multiple("tallwide.learners.trees.growers", **free):
         yield shared_client
 
 

@@ -43,7 +43,7 @@ def test_same_predictions(tmp_path, rows, settings, shared_client):
     )
     # Local workers hand their rows to one of them. These grow trees together.
     with shared_client.as_current():
-        third = tallwide.train(frame, "y", **settings)
+        third = tallwide.train(frame, "y", cluster={"tree_workers": 2}, **settings)
     for other in (second, third):
         assert first.rows == other.rows
         pd.testing.assert_frame_equal(first.model.predict(new), other.model.predict(new), check_exact=True)
