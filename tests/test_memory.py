@@ -31,8 +31,8 @@ def test_scoring_many_classes_takes_few_rows_at_a_time_and_keeps_their_order(clu
     frame = pd.DataFrame({"a": labels + 0.1, "y": np.char.mod("c%d", labels)})
     settings = {"model": {"rounds": 1, "max_depth": 1}, "importance": {"columns": 0}, "group": False}
     model = tallwide.train(frame, "y", train={"predictors": "all"}, **settings).model
-    new, sizes, predict = pd.concat([frame] * 8).assign(row=np.arange(12_000)), [], Ensemble.predict
-    monkeypatch.setattr(Ensemble, "predict", lambda *given: sizes.append(given[2]) or predict(*given))
+    new, sizes, predict = pd.concat([frame] * 8).assign(row=np.arange(12_000)), [], Ensemble.rates
+    monkeypatch.setattr(Ensemble, "rates", lambda *given: sizes.append(given[2]) or predict(*given))
     monkeypatch.setattr(scoring, "_FILE_BYTES", 10_000)
     model.predict(new, keep="row", out=tmp_path / "p")
     model.evaluate(new), model.predict(new)

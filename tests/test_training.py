@@ -252,8 +252,8 @@ def test_the_source_is_read_once_and_the_rows_passed_over_a_few_times(cluster, t
         result = tallwide.train(folder, "y", **QUICK)
     tasks = pd.Series([task["key"].rsplit("-", 5)[0] for task in stream.data]).value_counts()
     assert tasks["ingest"] == 4
-    # On each of two workers, a pass each for the keys, the recipe and the test rows; then one matrix.
-    assert tasks["_summarise"] == 6 and tasks["hold_block"] == 1
+    # On each of two workers, a pass each for the keys, the recipe and the test rows; and one matrix.
+    assert tasks["_summarise"] == 6 and tasks["hold_block"] == 2
     assert result.rows_used == result.rows["train"]
 
 
@@ -286,7 +286,7 @@ def test_a_small_table_starts_no_process_and_gives_the_clusters_model(shared_cli
     with shared_client.as_current():
         on_cluster = tallwide.train(frame, "y")
     monkeypatch.setattr("subprocess.Popen", None)
-    monkeypatch.setattr("tallwide.execution.session._callers_client", lambda: None)
+    monkeypatch.setattr("tallwide.execution.session.callers_client", lambda: None)
     here = tallwide.train(frame, "y")
     pd.testing.assert_frame_equal(*(it.model.predict(frame) for it in (here, on_cluster)), check_exact=True)
 
@@ -295,7 +295,7 @@ def test_an_interrupted_job_leaves_no_thread_at_work(monkeypatch, request):
     # A process that was started in the background ignores interrupts.
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
-    monkeypatch.setattr("tallwide.execution.session._callers_client", lambda: None)
+    monkeypatch.setattr("tallwide.execution.session.callers_client", lambda: None)
     threading.Timer(1.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         tallwide.train(make_frame(), "y", model={"rounds": 10**6, "trend": False})
