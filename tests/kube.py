@@ -7,13 +7,12 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 from hosts import free_port
-from servers import WITH_OUR_SCRIPTS, running, wait_for_port
+from servers import WITH_OUR_SCRIPTS, running, until, wait_for_port
 
 
 class Kube:
@@ -32,11 +31,11 @@ class Kube:
         return json.loads(self.ctl("get", kinds, "-o", "json").stdout)["items"]
 
     def scheduler(self):
-        until(lambda: "tallwide-scheduler" in self._addresses)
+        until(lambda: "tallwide-scheduler" in self._addresses, 90)
         return self._addresses["tallwide-scheduler"]
 
     def wait_until_empty(self):
-        until(lambda: not (self.get("daskclusters,deployments,pods") or self._pods))
+        until(lambda: not (self.get("daskclusters,deployments,pods") or self._pods), 90)
 
     def run_pods(self, ended):
         """What a kubelet and the cluster's DNS would do."""
@@ -75,13 +74,6 @@ class Kube:
         ready = [{"type": it, "status": "True"} for it in ("Ready", "ContainersReady")]
         patch = json.dumps({"status": {"phase": "Running", "conditions": ready}})
         self.ctl("patch", "pod", name, "--subresource=status", "--type=merge", "-p", patch, check=False)
-
-
-def until(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.3)
 
 
 @contextmanager
@@ -125,7 +117,7 @@ def kubernetes(folder, bridge, hosts, monkeypatch):
             --token-auth-file=tokens.csv --service-account-key-file=accounts.key --service-account-issuer=test
             --service-account-signing-key-file=accounts.key --disable-admission-plugins=ServiceAccount"""
         start("api", programs / "kube-apiserver", *flags.split())
-        until(lambda: not kube.ctl("get", "namespace", "default", check=False).returncode)
+        until(lambda: not kube.ctl("get", "namespace", "default", check=False).returncode, 90)
         package = Path(find_spec("dask_kubernetes").origin).parent
         kube.ctl("create", "-f", next(package.rglob("crds")))
         kube.ctl("wait", "--for=condition=established", "crd", "--all")

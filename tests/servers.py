@@ -16,6 +16,13 @@ import psutil
 WITH_OUR_SCRIPTS = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
 
 
+def until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 def wait_for_port(port, host="127.0.0.1"):
     for _ in range(300):
         with socket.socket() as probe:

@@ -35,7 +35,6 @@ from tallwide.preprocess.calendar import with_parts
 from tallwide.preprocess.steps.splines import basis
 from tallwide.settings import catalogue
 
-FORMATS = Path(__file__).parent / "formats"
 CROSSES = [
     {"colour": "value", "town": "value"},
     {"size": "value", "when": "day of week"},

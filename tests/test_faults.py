@@ -4,7 +4,6 @@ import os
 import resource
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +13,7 @@ import faults
 import tallwide
 from conftest import command, command_json, make_frame, write_parts
 from hosts import Hosts, free_port
+from servers import until
 
 
 @pytest.fixture(scope="module")
@@ -29,13 +29,6 @@ def job(hosts, tmp_path_factory):
     return job
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 @pytest.mark.parametrize(
     ("victim", "blow"),
     [
@@ -46,7 +39,7 @@ def until(condition):
 )
 def test_the_job_resumes_to_the_same_model(job, hosts, tmp_path, victim, blow):
     def two_checkpoints():
-        until(lambda: len(list(tmp_path.glob("store-cache/tallwide/*/*"))) >= 2)
+        until(lambda: len(list(tmp_path.glob("store-cache/tallwide/*/*"))) >= 2, 120)
 
     hosts.wait_for_workers()
     printed = faults.disturbed(job, tmp_path / "store", hosts, victim, blow, two_checkpoints)
@@ -83,7 +76,7 @@ def test_a_detached_job_outlives_its_terminal_and_can_be_cancelled(job, hosts, t
         return tallwide.jobs(action, name, cluster=hosts.settings)
 
     endless, short = submit("endless", 100_000), submit("short", 5)
-    until(lambda: ask("status", short).state != "running")
+    until(lambda: ask("status", short).state != "running", 120)
     assert ask("status", short).state == "done", ask("log", short).log
     assert ask("status", short).result["learner"]["rounds"] == 5
     assert "Training" in command("jobs", "log", short, *hosts.flags).stdout

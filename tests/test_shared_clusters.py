@@ -11,6 +11,7 @@ from distributed.core import Status
 
 import tallwide
 from conftest import QUICK, make_frame
+from servers import until
 from tallwide import TallwideError
 from tallwide.learners.trees import collective, steps
 from tallwide.learners.trees.growers import TreeWork
@@ -51,13 +52,6 @@ def before(module, name, action):
     return mock.patch.object(module, name, wrapped)
 
 
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def first_of(client):
     return min(client.nthreads())
 
@@ -67,7 +61,7 @@ def test_an_adaptive_cluster_grows_from_nothing_keeps_our_workers_and_then_shrin
         cluster.adapt(minimum=0, maximum=2, interval="100ms", wait_count=3)
         with before(train, "calibrated", lambda: time.sleep(1.5)):
             same_job(client, workers=2)
-        until(lambda: not client.nthreads())
+        until(lambda: not client.nthreads(), 30)
 
 
 @pytest.mark.parametrize("growers", [1, 2])
@@ -140,4 +134,4 @@ def test_two_jobs_at_once_and_workers_that_come_and_go(same_job, client):
 
     with before(train, "calibrated", replace_one):
         same_job(client, retries=1)
-    until(lambda: not any(client.processing().values()))
+    until(lambda: not any(client.processing().values()), 30)

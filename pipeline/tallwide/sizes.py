@@ -7,6 +7,8 @@ IN_PROCESS_CELLS = 125_000_000
 IDLE_WORKER_BYTES = 260_000_000
 _LEAST_BATCH_ROWS, _MOST_BATCH_ROWS = 16, 250_000
 _BLOCK_BYTES, MOST_BLOCK_ROWS = 400_000_000, 3_000_000
+ROUNDS_PER_BLOCK = 25
+"""The most that boosting grows on one block before it moves to the next."""
 _GATHERED_BYTES, _MOST_GATHERED_ROWS = 48_000_000, 120_000
 _COPIES_OF_OUTPUTS = 3
 """Margins, probabilities and their losses are alive together."""

@@ -127,8 +127,7 @@ class Model:
     def _written(self, command: str, scorer: Scorer, job: Job, keep: Sequence[str] | str, data: Any) -> Any:
         kept = ([keep] if isinstance(keep, str) else list(keep)) or job.settings.predict.keep
         if (out := job.out) is None:
-            found = predictions_for(scorer, job, kept)
-            return like_records(data, found, self._ensemble) if job.frame is not None else found
+            return like_records(data, predictions_for(scorer, job, kept), self._ensemble)
 
         def written_to(folder: Folder) -> Result:
             work = partial(predict_source, scorer, kept, folder)

@@ -59,8 +59,8 @@ class PreparedTable:
 
     def level_names(self, column: str) -> dict[int, str]:
         """The text behind each hash, for a column with few enough levels to list."""
-        distinct = self.ingested.distinct.get(column)
-        return {} if distinct is None or distinct.values is None else names_by_hash(distinct.values)
+        levels = self.ingested.levels
+        return names_by_hash(levels[column]) if column in levels else {}
 
     def common_level_names(self, column: str) -> dict[int, str]:
         examples = self.ingested.examples

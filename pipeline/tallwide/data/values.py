@@ -18,7 +18,7 @@ from tallwide.tracing import traceable
 _MICROSECONDS = {"s": 10**6, "ms": 10**3, "us": 1}
 _FURTHEST_MICROSECONDS = 4e17
 _EXACT_IN_FLOAT32 = 2**24
-_EXACT_IN_FLOAT64 = 2**53
+EXACT_IN_FLOAT64 = 2**53
 
 
 def to_values(column: pa.Array | pa.ChunkedArray, kind: Kind) -> np.ndarray:
@@ -128,7 +128,7 @@ def _numbers(column: pa.Array) -> np.ndarray:
 
 def _integers(column: pa.Array) -> np.ndarray:
     whole = (column.fill_null(0) if column.null_count else column).to_numpy()
-    if (size := max(-int(whole.min()), int(whole.max()))) > _EXACT_IN_FLOAT64:
+    if (size := max(-int(whole.min()), int(whole.max()))) > EXACT_IN_FLOAT64:
         return _with_nulls(wide.narrowed(wide.from_integers(whole)), column)
     return _with_nulls(whole.astype(np.float32 if size <= _EXACT_IN_FLOAT32 else np.float64), column)
 

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tallwide.data.values import EXACT_IN_FLOAT64
 from tallwide.export.compiling import Compiled
 from tallwide.export.inputs import UNSEEN, Input
 from tallwide.export.primitives import ZONE_YEARS, as_output
 from tallwide.model.ensemble import Ensemble
 
-_EXACT_IN_DOUBLE = 2**53
 _FLOATS = {float, type(None), np.float64, np.float32, bool, np.bool_}
 _WHOLE = {int, np.int64, np.int32, np.int16, np.int8}
 _DIGITS = {
@@ -94,7 +94,7 @@ def _reader(model: Ensemble, it: Input) -> Callable[[Any], Any]:
 def _number(value: Any) -> float:
     if (kind := type(value)) in _FLOATS:
         return math.nan if value is None else value
-    if kind in _WHOLE and abs(int(value)) <= _EXACT_IN_DOUBLE:
+    if kind in _WHOLE and abs(int(value)) <= EXACT_IN_FLOAT64:
         return value
     if value is pd.NA:
         return math.nan

@@ -12,7 +12,7 @@ from tallwide.data.dataset import ClusterDataset, Dataset
 from tallwide.learners.base import FitContext
 from tallwide.learners.trees.parameters import needs_one_worker, xgboost_parameters
 from tallwide.settings.schema import ModelSettings
-from tallwide.sizes import IDLE_WORKER_BYTES, block_row_bytes
+from tallwide.sizes import IDLE_WORKER_BYTES, ROUNDS_PER_BLOCK, block_row_bytes
 
 _PEAK_OVER_BLOCK = 1.6
 _VISIT_SECONDS = 0.5e-9
@@ -20,7 +20,6 @@ _VISIT_SECONDS = 0.5e-9
 _STEP_SECONDS, _BYTES_A_SECOND = 1e-3, 1e9
 """Of a cloud's network."""
 _HISTOGRAM_BYTES = 16 * 150
-_ROUNDS_ON_A_BLOCK = 25
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class TreeWork:
         """For a tree, if one in `size` of the workers grows it."""
         growers, cells = math.ceil(workers / size), self.rows * self.features
         computing = cells * size / workers * math.log2(self.leaves) * _VISIT_SECONDS / threads
-        feeding = 4 * cells * (size - 1) / workers / _ROUNDS_ON_A_BLOCK
+        feeding = 4 * cells * (size - 1) / workers / ROUNDS_PER_BLOCK
         histograms = 2 * (growers - 1) / growers * self.leaves * self.features * _HISTOGRAM_BYTES
         return (
             computing

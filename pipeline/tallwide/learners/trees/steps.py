@@ -20,10 +20,10 @@ from tallwide.learners.trees.predictor import BaseMargin
 from tallwide.learners.trees.schedule import Schedule, between, expanded, parameters_of, total_rounds
 from tallwide.learners.trees.search import Budget, TreeSearch, Trial, round_work
 from tallwide.learners.trees.segments import Grower, Segment
-from tallwide.sizes import gathered_rows
+from tallwide.sizes import ROUNDS_PER_BLOCK, gathered_rows
 
 _ROUNDS_WITHOUT_VALIDATION = 100
-_ROUNDS_PER_BLOCK, _ROUNDS_PER_CHECKPOINT = 25, 50
+_ROUNDS_PER_CHECKPOINT = 50
 _AFTER_A_TREND = 4
 _SEARCH_INTERVAL, _MOST_STAGE_WORK = 4, 2.5
 
@@ -41,7 +41,7 @@ class BoostingSteps:
         merges = bool(link) and objective.parameters.get("subsample", 1) == 1
         self._loader = BlockLoader(context, objective.link, base, BlockForm(merges, self._sampled))
         small = context.recipe.outcome.rows <= gathered_rows(len(context.encoder.columns))
-        length = _ROUNDS_PER_BLOCK if context.block_count > 1 else 2**31 if small else _ROUNDS_PER_CHECKPOINT
+        length = ROUNDS_PER_BLOCK if context.block_count > 1 else 2**31 if small else _ROUNDS_PER_CHECKPOINT
         self._length = sampling.MOST_ROUNDS if self._sampled else length
         self._sizes: Any = context.model.tree_sizes if isinstance(context.model.tree_sizes, dict) else {}
         self._blocks_needed = context.block_count if context.spec.settings.train.rows == "all" else 1
