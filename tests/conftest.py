@@ -1,7 +1,7 @@
 import os
 
 # Tests run side by side, where spinning threads would starve each other.
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", GOMP_SPINCOUNT="1000")
 
 import atexit
 import json

@@ -8,7 +8,6 @@ import tallwide
 from conftest import make_frame
 from tallwide.experiments.modes import find_valley
 
-pytestmark = pytest.mark.usefixtures("cluster")
 LINEAR = {"model": "linear", "train": {"folds": 1}}
 
 
@@ -59,7 +58,7 @@ def test_clusters_are_found_and_tried():
     assert [it["verdict"] for it in result.segments] == ["local", "local"] and "high b" in result.to_html()
 
 
-def test_a_small_clean_source_against_a_large_noisy_one_across_the_cluster():
+def test_a_small_clean_source_against_a_large_noisy_one_across_the_cluster(cluster):
     frame = make_frame(320_000).assign(source=np.where(np.arange(320_000) % 80, "bought", "ours"))
     frame["y"] += np.where(
         frame.source == "bought", frame.idle + 3 * np.random.default_rng(1).standard_normal(320_000), 0

@@ -112,7 +112,7 @@ def test_counts_are_sums_of_powers_of_two(counts):
     assert np.bincount(rows, powers, len(counts)).tolist() == counts and not (np.log2(powers) % 1).any()
 
 
-def test_a_time_split_refits_with_the_schedule_that_it_found(cluster, tmp_path):
+def test_a_time_split_refits_with_the_schedule_that_it_found(tmp_path):
     frame = pd.read_parquet(write_table("rules", 120_000, tmp_path / "rules")).drop(columns="split")
     frame = frame.assign(day=np.arange(len(frame)) // 100, y=frame.y > frame.y.median())
     refitted = tallwide.train(

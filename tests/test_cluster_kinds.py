@@ -22,7 +22,7 @@ import pytest
 import tomlkit
 import xgboost
 import yaml
-from distributed import Client
+from distributed import Client, LocalCluster
 
 import tallwide
 from conftest import QUICK, command_json, make_frame, write_parts
@@ -30,6 +30,8 @@ from hosts import Hosts, free_port
 from networks import OWN_ADDRESS, bridged
 from servers import WITH_OUR_SCRIPTS, sshd, wait_for_port
 from tallwide import InputError
+from tallwide.execution.session import Session
+from tallwide.settings.schema import ClusterSettings
 from tallwide.settings.sources import job_settings
 
 EXAMPLES = Path(__file__).parent.parent / "cluster"
@@ -73,6 +75,23 @@ def test_a_cluster_class_is_started_and_torn_down(same_job):
     assert not workers()
     with pytest.raises(InputError, match="cannot be imported"):
         same_job(**{"class": "absent_package.Cluster"})
+
+
+class Late(LocalCluster):
+    """Returns before its last worker has joined, as SSHCluster may."""
+
+    def __init__(self, n_workers):
+        super().__init__(n_workers=n_workers - 1, processes=False, dashboard_address="127.0.0.1:0")
+        self.planned = n_workers
+        threading.Timer(1.5, self.scale, [n_workers]).start()
+
+    plan = property(lambda self: set(range(self.planned)))
+
+
+def test_a_job_waits_for_the_workers_that_a_classes_options_ask_for():
+    settings = ClusterSettings(**{"class": f"{__name__}.Late", "options": {"n_workers": 2}})
+    with Session(settings) as session:
+        assert len(session.workers().addresses) == 2
 
 
 @pytest.fixture

@@ -14,8 +14,6 @@ from tallwide.experiments.candidates import candidates_of
 from tallwide.experiments.resampling import resamples
 from tallwide.settings.sources import job_settings
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def losses(result):
     return {it["name"]: it["loss"] for it in result.candidates}

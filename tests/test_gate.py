@@ -15,7 +15,6 @@ from tallwide import InputError
 from tallwide.cli.main import main
 from tallwide.operations.distributions import Distribution
 
-pytestmark = pytest.mark.usefixtures("cluster")
 MODEL = {"rounds": 40, "learning_rate": 0.2, "max_depth": 4, "trend": False}
 
 

@@ -9,7 +9,6 @@ import tallwide
 from conftest import make_frame
 from tallwide.settings import catalogue
 
-pytestmark = pytest.mark.usefixtures("cluster")
 ALL = {"predictors": "all", "rows": "all"}
 
 
@@ -42,7 +41,7 @@ def test_learns_saves_loads_and_repeats_its_plan(kind, classes, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "classes"), [("linear", 3), ("tree", 0), ("pls", 2), ("neural", 2)])
-def test_across_the_cluster_any_order_of_rows_gives_one_model(kind, classes):
+def test_across_the_cluster_any_order_of_rows_gives_one_model(cluster, kind, classes):
     frame = frame_with(classes, 155_000)
     settings = {
         "model": {"kind": kind}

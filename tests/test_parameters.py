@@ -9,7 +9,6 @@ import tallwide
 from conftest import make_frame, write_parts
 from tallwide import InputError
 
-pytestmark = pytest.mark.usefixtures("cluster")
 ONE_FIT = {"train": {"predictors": "all", "folds": 1}, "importance": {"columns": 0}}
 
 

@@ -20,7 +20,6 @@ from tallwide.data.batch import Selection
 from tallwide.learners.trees import schedule
 from tallwide.planning.pilots import Pilots
 
-pytestmark = pytest.mark.usefixtures("cluster")
 NO_IMPORTANCE = {"importance": {"columns": 0}}
 
 

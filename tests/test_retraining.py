@@ -46,7 +46,7 @@ class Nights:
 
 
 @pytest.fixture
-def nights(tmp_path, cluster):
+def nights(tmp_path):
     return Nights(tmp_path)
 
 

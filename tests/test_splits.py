@@ -29,6 +29,22 @@ def test_keys_are_distinct_and_blind_to_chunks(chunks, parts):
     assert len(set(keys(chunks))) == len(whole)
 
 
+def test_duplicates_get_the_same_keys_however_the_slices_are_sent(cluster, tmp_path, monkeypatch):
+    data = write_parts(make_frame(300).sample(3000, replace=True, random_state=0), tmp_path / "data", 4)
+
+    def keys():
+        dataset = (prepared := prepared_from(data, cluster, target="y")).dataset
+        return dataset.workers.result(
+            dataset.gather_all([TEST, NOT_TEST], [])
+        ).keys.tolist(), prepared.repeats
+
+    at_once = keys()
+    assert len(set(at_once[0])) == 3000 and at_once[1] == 0.9
+    monkeypatch.setattr("tallwide.data.keyed._SORTED_AT_ONCE", 450)
+    monkeypatch.setattr("tallwide.data.keyed._SENDERS_FOR_A_SLICE", 1)
+    assert keys() == at_once
+
+
 def test_hashes_ignore_column_order_type_and_null_columns():
     a, b = np.array([1.0, 2.0]), np.array([2.0, 1.0])
     first = content_hashes({"a": a, "b": b}, 0)

@@ -12,7 +12,6 @@ from tallwide import InputError
 from tallwide.preprocess.step import apply_steps
 from tallwide.settings import catalogue
 
-pytestmark = pytest.mark.usefixtures("cluster")
 PLAIN = {"model": {"kind": "linear", "penalty": 1}, "split": {"test": 0}, "importance": {"columns": 0}}
 
 
@@ -55,7 +54,7 @@ def test_contract(kind, tmp_path):
     pd.testing.assert_frame_equal(predictions, second.model.predict(frame))
 
 
-def test_scaling_and_imputing_across_the_cluster():
+def test_scaling_and_imputing_across_the_cluster(cluster):
     frame = skewed(130_000)
     frame.loc[::3, "p"] = np.nan
     filled = frame.drop(columns="y").pipe(lambda it: it.fillna(it.median()))

@@ -10,7 +10,6 @@ from tallwide import InputError
 from tallwide.execution.checkpoints import Checkpoints
 from tallwide.experiments.runner import TrialRunner
 
-pytestmark = pytest.mark.usefixtures("cluster")
 ROWS_ONLY = {"predictors": "all", "models": "boosted", "repeats": 1}
 
 
@@ -114,7 +113,7 @@ def test_groups_and_segments():
     assert gained["rare"] > 5 * gained["common"]
 
 
-def test_large_fits_run_across_the_cluster():
+def test_large_fits_run_across_the_cluster(cluster):
     result = tallwide.study.size(
         make_frame(420_000), "y", model="linear", study={"predictors": "all", "rows": [1000, 250_000]}
     )

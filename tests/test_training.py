@@ -15,8 +15,6 @@ import tallwide
 from conftest import QUICK, make_frame, write_parts
 from tallwide import InputError
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def rmse(model, frame):
     return float(np.sqrt(np.mean((model.predict(frame).prediction - frame.y) ** 2)))

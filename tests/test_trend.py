@@ -6,8 +6,6 @@ import pytest
 
 import tallwide
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def smooth(rows, seed=0):
     draw = np.random.default_rng(seed)

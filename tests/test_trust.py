@@ -7,8 +7,6 @@ import pytest
 import tallwide
 from conftest import QUICK, make_frame
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def ring(rows, seed, columns, shape="ring"):
     """The first two columns leave a hole in the middle; the others are independent."""

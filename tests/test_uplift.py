@@ -8,7 +8,6 @@ import tallwide
 from tallwide import InputError
 from trials import simulate_trial
 
-pytestmark = pytest.mark.usefixtures("cluster")
 TRIAL = {"treatment": "arm", "control": "none", "drop": "effect"}
 
 
@@ -77,7 +76,7 @@ def test_matched_pairs_give_four_cells():
     np.testing.assert_allclose(predicted.uplift_1, [0, -1, 1, 0], atol=0.05)
 
 
-def test_across_the_cluster():
+def test_across_the_cluster(cluster):
     frame = simulate_trial("smooth", 310_000, binary=False)[["x0", "x1", "x2", "arm", "effect", "y"]]
     result = tallwide.train(frame, "y", **TRIAL, model="linear")
     assert error(result.model, frame[:5000]) < 0.3 * frame.effect.std()

@@ -8,8 +8,6 @@ import tallwide
 from conftest import command_json, make_frame
 from tallwide import InputError
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def measured(rows, deviations, seed=0, **levels):
     """Crossed factors with uneven levels. The last deviation is the residual's."""

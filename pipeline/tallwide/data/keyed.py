@@ -5,32 +5,37 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from tallwide.data import shard
 from tallwide.data.batch import NOT_TEST
 from tallwide.data.dataset import ClusterDataset
 from tallwide.data.identity import earlier_duplicates, runs_in_range
 from tallwide.data.ingest import StoredPartition
 from tallwide.data.split import Splitter, Survey
+from tallwide.execution.spill import SpillFile
 
-_HASHES_PER_TASK = 1_000_000
+_SORTED_AT_ONCE = 1_000_000
+_SENDERS_FOR_A_SLICE = 4
+"""More workers send more slices in one task, so that the scheduler's tasks do not multiply by them."""
 
 
 class KeyedRows:
     def __init__(self, held: ClusterDataset, rows: int) -> None:
-        parts = math.ceil(rows / _HASHES_PER_TASK)
+        slices, together = (
+            math.ceil(rows / _SORTED_AT_ONCE),
+            math.ceil(len(held.shards) / _SENDERS_FOR_A_SLICE),
+        )
 
-        def find_duplicates(part: int) -> Any:
-            runs = held.each(partial(_runs, part, parts), held.shards)
+        def find_duplicates(first: int) -> Any:
+            runs = held.each(partial(_runs, range(slices)[first : first + together], slices), held.shards)
             return held.workers.submit(
-                earlier_duplicates, *runs, on=held.addresses[part % len(held.addresses)]
+                _duplicates, *runs, on=held.addresses[first // together % len(held.addresses)]
             )
 
         # A few slices of the hash space at a time, so that memory does not follow the table.
-        found = held.workers.completed(map(find_duplicates, range(parts)), window=len(held.addresses))
+        tasks = map(find_duplicates, range(0, slices, together))
+        found = [future for _, future in held.workers.completed(tasks, window=len(held.addresses))]
         self._held, self._rows = held, rows
-        self._duplicates = [[future for _, future in found]] * len(held.shards)
+        self._duplicates = [found] * len(held.shards)
         self._last: tuple[Survey, Splitter, ClusterDataset] | None = None
         self.repeats = 0.0
 
@@ -63,5 +68,13 @@ class KeyedRows:
         return ClusterDataset(held.workers, dict(zip(held.addresses, shards, strict=True)))
 
 
-def _runs(part: int, parts: int, partitions: dict[int, StoredPartition]) -> np.ndarray:
-    return runs_in_range(shard.numbered_hashes(partitions), part, parts)
+def _runs(chosen: range, slices: int, partitions: dict[int, StoredPartition]) -> SpillFile:
+    runs = SpillFile()
+    for it in chosen:
+        runs[it] = runs_in_range(shard.numbered_hashes(partitions), it, slices)
+    return runs
+
+
+def _duplicates(*sent: SpillFile) -> list[SpillFile]:
+    found = (earlier_duplicates(*(runs[it] for runs in sent)) for it in sent[0])
+    return [it for it in found if it.nbytes_on_disk]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from tallwide.summaries import merge_all
 
 _CHUNKS_PER_PARTITION = 2**32
 _INDEX = ("rows", "keys", "coordinates")
+Duplicates = list[list[SpillFile]]
+"""What each task found in its slices of the hash space."""
 
 
 def numbered_hashes(partitions: dict[int, StoredPartition]) -> Iterator[tuple[int, np.ndarray]]:
@@ -25,7 +28,7 @@ def numbered_hashes(partitions: dict[int, StoredPartition]) -> Iterator[tuple[in
 
 
 def survey(
-    splitter: Splitter, partitions: dict[int, StoredPartition], duplicates: list[SpillFile]
+    splitter: Splitter, partitions: dict[int, StoredPartition], duplicates: Duplicates
 ) -> tuple[Survey, int]:
     """And how many rows repeat an earlier one."""
     return merge_all(
@@ -43,7 +46,7 @@ class Shard:
 
     @classmethod
     def of(
-        cls, splitter: Splitter, partitions: dict[int, StoredPartition], duplicates: list[SpillFile]
+        cls, splitter: Splitter, partitions: dict[int, StoredPartition], duplicates: Duplicates
     ) -> "Shard":
         shard = cls([], SpillFile())
         for position, (stored, chunk, columns, keys) in enumerate(_keyed(splitter, partitions, duplicates)):
@@ -106,11 +109,11 @@ class Shard:
 
 
 def _keyed(
-    splitter: Splitter, partitions: dict[int, StoredPartition], duplicates: list[SpillFile]
+    splitter: Splitter, partitions: dict[int, StoredPartition], duplicates: Duplicates
 ) -> Iterator[tuple[StoredPartition, int, Columns, np.ndarray]]:
-    duplicates = [spilled for spilled in duplicates if spilled.nbytes_on_disk]
+    repeated = list(chain.from_iterable(duplicates))
     for number, hashes in numbered_hashes(partitions):
         partition, chunk = divmod(number, _CHUNKS_PER_PARTITION)
         stored = partitions[partition]
         stored.number = partition
-        yield stored, chunk, stored.read(chunk, splitter.columns), row_keys(number, hashes, duplicates)
+        yield stored, chunk, stored.read(chunk, splitter.columns), row_keys(number, hashes, repeated)

@@ -94,6 +94,11 @@ def launched(settings: ClusterSettings) -> Iterator[Any]:
             _remove(cluster, options)
 
 
+def workers_asked_for(cluster: Any, settings: ClusterSettings) -> int:
+    """By its own options. A class may return before they have all joined."""
+    return len(getattr(cluster, "plan", ())) or int(settings.options.get("n_workers") or 0)
+
+
 def _options(settings: ClusterSettings) -> dict[str, Any]:
     options, kind = dict(settings.options), str(settings.cluster_class).rpartition(".")[2]
     if not (tls := tls_options(settings)):

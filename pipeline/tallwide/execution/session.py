@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 from tallwide import progress
 from tallwide.errors import InputError
-from tallwide.execution.launching import launched, security_of
+from tallwide.execution.launching import launched, security_of, workers_asked_for
 from tallwide.execution.local import LocalCluster
 from tallwide.settings.schema import ClusterSettings
 from tallwide.storage import redact
@@ -36,7 +36,7 @@ class Session:
         self._stack = ExitStack()
         self._local: LocalCluster | None = None
         self._client = None if settings.address or settings.cluster_class else callers_client()
-        self._waited, self._reserved = False, ExitStack()
+        self._waited, self._reserved, self._launched = False, ExitStack(), 0
 
     def __enter__(self) -> Self:
         settings = self._settings
@@ -84,7 +84,7 @@ class Session:
         from tallwide.execution.startup import workers_for_a_job
 
         client, again, self._waited = self.client, self._waited, True
-        wanted = self._local.workers if self._local else self._settings.workers or 1
+        wanted = self._local.workers if self._local else self._settings.workers or self._launched or 1
         self._reserved.close()
         self._stack.push(self._reserved)
         least = 1 if again else wanted
@@ -97,7 +97,9 @@ class Session:
 
         settings = self._settings
         if settings.cluster_class:
-            return Client(self._stack.enter_context(launched(settings)), set_as_default=False)
+            cluster = self._stack.enter_context(launched(settings))
+            self._launched = workers_asked_for(cluster, settings)
+            return Client(cluster, set_as_default=False)
         try:
             seconds = min(settings.wait_seconds, _CONNECT_SECONDS)
             security = security_of(settings)

@@ -50,9 +50,9 @@ class Distribution(Learned):
     @property
     def step(self) -> float:
         """The spacing of the grid that the common values lie on, or 0 if they show none."""
-        if not len(self.quantiles) or len(self.levels) < 10 or self.shares.sum() < 0.1:
+        if not len(self.quantiles) or len(values := np.unique(self.levels)) < 10 or self.shares.sum() < 0.1:
             return 0.0
-        gaps = np.diff(np.sort(self.levels))
+        gaps = np.diff(values)
         multiples = gaps / (step := np.quantile(gaps, 0.3, method="lower"))
         return float(step) if np.mean(np.abs(multiples - multiples.round()) < 0.01) > 0.9 else 0.0
 

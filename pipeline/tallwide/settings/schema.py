@@ -418,7 +418,7 @@ class TlsSettings(SettingsSection):
 class ClusterSettings(SettingsSection):
     workers: int | None = Field(None, ge=1)
     """Workers to start, or to wait for. Unset, a local cluster has one for each core, up to eight,
-    and no more than leave each 1.2 GB."""
+    and no more than leave each 1.2 GB. A `cluster.class` has those that its options ask for."""
     threads: int | None = Field(None, ge=1)
     """Threads for each local worker. Unset, the cores are shared out."""
     memory_limit: str | None = None
