@@ -5,6 +5,7 @@ import getpass
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -30,6 +31,7 @@ from hosts import Hosts, free_port
 from networks import OWN_ADDRESS, bridged
 from servers import WITH_OUR_SCRIPTS, sshd, wait_for_port
 from tallwide import InputError
+from tallwide.execution.launching import launched
 from tallwide.execution.session import Session
 from tallwide.settings.schema import ClusterSettings
 from tallwide.settings.sources import job_settings
@@ -92,6 +94,17 @@ def test_a_job_waits_for_the_workers_that_a_classes_options_ask_for():
     settings = ClusterSettings(**{"class": f"{__name__}.Late", "options": {"n_workers": 2}})
     with Session(settings) as session:
         assert len(session.workers().addresses) == 2
+
+
+def test_importing_a_class_may_set_a_signal_but_does_not_keep_ctrl_c(tmp_path, monkeypatch):
+    (tmp_path / "like_jobqueue.py").write_text(
+        "import io, signal\nCluster = lambda: io.StringIO()\nsignal.signal(signal.SIGINT, print)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    handler = signal.getsignal(signal.SIGINT)
+    with launched(ClusterSettings(**{"class": "like_jobqueue.Cluster"})) as made:
+        assert signal.getsignal(signal.SIGINT) is handler
+    assert made.closed
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import pkgutil
+import signal
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -50,26 +51,25 @@ def launched(settings: ClusterSettings) -> Iterator[Any]:
     # A class may make much before it fails or hangs, so the object is kept from the start.
     made: list[Any] = []
 
-    def make() -> None:
-        kind = pkgutil.resolve_name(name)
+    def make(kind: Any) -> None:
         if isinstance(kind, type):
             made.append(object.__new__(kind))
             kind.__init__(made[-1], **options)  # type: ignore[misc]
         else:
             made.append(kind(**options))
 
-    def start() -> None:
+    def start(kind: Any) -> None:
         try:
-            make()
+            make(kind)
         except TimeoutError:
             # Dask's Kubernetes operator now and then marks a running cluster as pending, for good.
-            make()
+            make(kind)
         if settings.workers:
             made[-1].scale(settings.workers)
 
     try:
         try:
-            started = _within(settings.wait_seconds, start)
+            started = _within(settings.wait_seconds, partial(start, _imported(name)))
         except ImportError as error:
             extra = _EXTRAS.get(str(error.name or "asyncssh").partition(".")[0])
             cure = f" Install tallwide's {extra!r} extra." if extra else ""
@@ -97,6 +97,15 @@ def launched(settings: ClusterSettings) -> Iterator[Any]:
 def workers_asked_for(cluster: Any, settings: ClusterSettings) -> int:
     """By its own options. A class may return before they have all joined."""
     return len(getattr(cluster, "plan", ())) or int(settings.options.get("n_workers") or 0)
+
+
+def _imported(name: str) -> Any:
+    """In the caller's thread. Importing dask-jobqueue makes Ctrl-C a successful exit, so that is undone."""
+    handler = signal.getsignal(signal.SIGINT)
+    kind = pkgutil.resolve_name(name)
+    if signal.getsignal(signal.SIGINT) is not handler:
+        signal.signal(signal.SIGINT, handler)
+    return kind
 
 
 def _options(settings: ClusterSettings) -> dict[str, Any]:
