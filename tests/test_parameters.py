@@ -65,7 +65,7 @@ def test_a_metric_that_the_target_does_not_allow_is_refused():
         tallwide.train(frame, "y", model={"params": {"eval_metric": "mape"}}, **ONE_FIT)
 
 
-def test_a_quantile_is_that_of_all_the_workers_rows(tmp_path):
+def test_a_quantile_is_that_of_all_the_workers_rows(cluster, tmp_path):
     frame = make_frame(150_000)
     model = {
         "rounds": 40,
