@@ -46,4 +46,5 @@ def test_examples_run(page, flights, cluster, tmp_path, monkeypatch, request):
 
 
 def test_the_settings_reference_is_current():
-    assert (DOCS / "settings.md").read_text() == runpy.run_path(DOCS / "generate_settings.py")["reference"]()
+    generator = runpy.run_path(str(DOCS / "generate_settings.py"))
+    assert (DOCS / "settings.md").read_text() == generator["reference"]()
