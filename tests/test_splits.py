@@ -33,10 +33,8 @@ def test_duplicates_get_the_same_keys_however_the_slices_are_sent(cluster, tmp_p
     data = write_parts(make_frame(300).sample(3000, replace=True, random_state=0), tmp_path / "data", 4)
 
     def keys():
-        dataset = (prepared := prepared_from(data, cluster, target="y")).dataset
-        return dataset.workers.result(
-            dataset.gather_all([TEST, NOT_TEST], [])
-        ).keys.tolist(), prepared.repeats
+        prepared = prepared_from(data, cluster, target="y")
+        return prepared.dataset.on_rows(lambda it: it.keys.tolist(), [TEST, NOT_TEST], []), prepared.repeats
 
     at_once = keys()
     assert len(set(at_once[0])) == 3000 and at_once[1] == 0.9

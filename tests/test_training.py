@@ -284,16 +284,14 @@ def test_a_small_table_starts_no_process_and_gives_the_clusters_model(shared_cli
     with shared_client.as_current():
         on_cluster = tallwide.train(frame, "y")
     monkeypatch.setattr("subprocess.Popen", None)
-    monkeypatch.setattr("tallwide.execution.session.callers_client", lambda: None)
     here = tallwide.train(frame, "y")
     pd.testing.assert_frame_equal(*(it.model.predict(frame) for it in (here, on_cluster)), check_exact=True)
 
 
-def test_an_interrupted_job_leaves_no_thread_at_work(monkeypatch, request):
+def test_an_interrupted_job_leaves_no_thread_at_work(request):
     # A process that was started in the background ignores interrupts.
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
-    monkeypatch.setattr("tallwide.execution.session.callers_client", lambda: None)
     threading.Timer(1.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         tallwide.train(make_frame(), "y", model={"rounds": 10**6, "trend": False})

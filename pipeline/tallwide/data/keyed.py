@@ -20,10 +20,8 @@ _SENDERS_FOR_A_SLICE = 4
 
 class KeyedRows:
     def __init__(self, held: ClusterDataset, rows: int) -> None:
-        slices, together = (
-            math.ceil(rows / _SORTED_AT_ONCE),
-            math.ceil(len(held.shards) / _SENDERS_FOR_A_SLICE),
-        )
+        slices = math.ceil(rows / _SORTED_AT_ONCE)
+        together = math.ceil(len(held.shards) / _SENDERS_FOR_A_SLICE)
 
         def find_duplicates(first: int) -> Any:
             runs = held.each(partial(_runs, range(slices)[first : first + together], slices), held.shards)
